@@ -1,0 +1,75 @@
+"""Results in the terminal. Everything is printed as plain text, never as markup."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from .._measure.summary import STATISTICS
+from .._report.columns import COLUMNS, LATENCIES, by_experiment, pick, series_names, show, varied_of
+from .._report.compare import differences
+from .._results import Result
+from . import printable
+
+_BRIEF = (
+    "Failed",
+    "Requests/s",
+    "Output tokens/s",
+    "Goodput/s",
+    "TTFT p50 ms",
+    "TTFT p99 ms",
+    "TPOT p50 ms",
+    "Tokens/J",
+)
+
+
+def say(text: str) -> None:
+    print(printable(text))
+
+
+def warn(text: str) -> None:
+    Console(stderr=True, soft_wrap=True).print(Text.assemble(("warning: ", "yellow"), printable(text)))
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for number, heading in enumerate(headings):
+        table.add_column(Text(printable(heading)), justify="right" if number else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(show(cell))) for cell in row))
+    Console().print(table)
+
+
+def show_result(result: Result) -> None:
+    precision = f" ({result['precision']})" if result["precision"] else ""
+    where = result["engine"] or pick(result, "settings.server.url")
+    say(f"{result['model']}{precision} on {where}, {show(result['duration_s'])} s\n")
+    for title, path in COLUMNS.items():
+        if not title.endswith(" ms") and (value := pick(result, path)) is not None:
+            say(f"  {title:<18}{show(value):>10}")
+    show_table(["ms", *STATISTICS], ([title, *map(result[key].get, STATISTICS)] for title, key in LATENCIES.items()))
+    for warning in result["warnings"]:
+        warn(warning)
+
+
+def show_results(results: Sequence[Result]) -> None:
+    for title, group in by_experiment(results).items():
+        columns = [name for name in _BRIEF if any(pick(result, COLUMNS[name]) is not None for result in group)]
+        names = [
+            f"{name} {varied_of(result)[1]}".strip() for name, result in zip(series_names(group), group, strict=True)
+        ]
+        say(title)
+        rows = ([name, *(pick(run, COLUMNS[key]) for key in columns)] for name, run in zip(names, group, strict=True))
+        show_table([varied_of(group[0])[0], *columns], rows)
+        for name, result in zip(names, group, strict=True):
+            for warning in result["warnings"]:
+                warn(f"{name}: {warning}")
+    show_differences(results)
+
+
+def show_differences(results: Sequence[Result]) -> None:
+    for title, group in by_experiment(results).items():
+        for note in differences(group):
+            warn(f"{title}: {note}")

@@ -1,0 +1,1 @@
+"""Serving engines: common settings, one adapter each, and the process that runs one."""

@@ -1,0 +1,110 @@
+"""One workload over rates, concurrencies or engines, and the search for the highest rate that meets a target."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from .._engines.settings import Engine
+from .._errors import SettingError, check_positive
+from .._files import PathLike
+from .._measure.load import Load
+from .._results import Result
+from .._server import Server
+from .._workloads.spec import Workload
+from .bench import Bench, Point, Targets, checked
+
+ALL_AT_ONCE = "all at once"
+_MOST_STEPS = 16
+
+
+def sweep(
+    targets: Targets,
+    workload: Workload | None = None,
+    load: Load | None = None,
+    *,
+    out: PathLike,
+    rates: Sequence[float] = (),
+    concurrencies: Sequence[int] = (),
+) -> list[Result]:
+    """Measures each target at each rate (inf: all at once) and each concurrency. Points already in `out` are kept."""
+    workload, load = workload or Workload(), load or Load()
+    if (rates or concurrencies) and (load.rate or load.concurrency):
+        raise SettingError("rate" if load.rate else "concurrency", "cannot be fixed in a sweep over the load")
+    steps = [("Arrival rate", *at_rate(load, rate)) for rate in rates]
+    steps += [("Concurrency", {"concurrency": users}, replace(load, concurrency=users)) for users in concurrencies]
+    if workload.requests and max(concurrencies, default=0) > workload.requests:
+        raise SettingError("requests", f"must be at least the largest concurrency, {max(concurrencies)}")
+    listed = checked(targets)
+    with Bench(out) as bench:
+        return [
+            bench.measure(Point(experiment, varied, target, workload, step))
+            for target in listed
+            for experiment, varied, step in steps or [("Engines", {}, load)]
+        ]
+
+
+def at_rate(load: Load, rate: float) -> tuple[dict[str, Any], Load]:
+    if rate == math.inf:
+        return {"rate": ALL_AT_ONCE}, replace(load, rate=None)
+    paced = replace(load, rate=rate)
+    return {"rate": paced.rate}, paced
+
+
+def find_max_rate(
+    target: Engine | Server,
+    workload: Workload,
+    load: Load,
+    *,
+    out: PathLike,
+    attainment: float = 0.95,
+    tolerance: float = 0.1,
+) -> dict[str, Any]:
+    """The highest rate at which a share `attainment` of the requests meets `load.slo`, to within `tolerance`.
+
+    It doubles or halves from `load.rate`, or from 1, and then bisects. Returns `max_rate` (None if no rate was good
+    enough), `failed_rate` (None if no rate was too much), a `note` in words, and the `results` of every step.
+    """
+    if not load.slo:
+        raise SettingError("slo", "is needed to find the highest rate that meets it")
+    if load.concurrency:
+        raise SettingError("concurrency", "is a closed loop, which has no rate to search")
+    check_positive("attainment", attainment, 1, optional=False)
+    check_positive("tolerance", tolerance, optional=False)
+    checked(target)
+    met: float | None = None
+    missed: float | None = None
+    rate = load.rate or 1.0
+    results = []
+    note = f"The search stopped after {_MOST_STEPS} steps."
+    with Bench(out) as bench:
+        for _ in range(_MOST_STEPS):
+            varied, paced = at_rate(load, rate)
+            result = bench.measure(Point("Highest rate", varied, target, workload, paced))
+            results.append(result)
+            met, missed = (rate, missed) if result["slo_attainment"] >= attainment else (met, rate)
+            if ending := _ending(result, met, missed, tolerance):
+                note = ending
+                break
+            rate = float(f"{math.sqrt(met * missed):.4g}") if met and missed else rate * (2 if met else 0.5)
+    return {"max_rate": met, "failed_rate": missed, "note": note, "results": results}
+
+
+def _ending(result: Result, met: float | None, missed: float | None, tolerance: float) -> str | None:
+    if met and missed:
+        return (
+            f"It met the target at {met:g} requests/s and missed it at {missed:g}."
+            if missed <= met * (1 + tolerance)
+            else None
+        )
+    if not result["completed"] and not met:
+        return "Every request failed."
+    records = result["requests"]
+    latency_s = (result["e2e_ms"]["mean"] or 0) / 1000
+    if met and records[-1]["scheduled_s"] < latency_s / 2:
+        return "It met the target even with all requests arriving together. Send more requests to find the limit."
+    # Rate times latency is the share of requests that find the server busy. If that is far below the share that
+    # missed the target, waiting is not the cause.
+    if missed and missed * latency_s < (1 - result["slo_attainment"]) / 2:
+        return "It missed the target even with requests that seldom overlapped, so a lower rate will not meet it."
+    return None

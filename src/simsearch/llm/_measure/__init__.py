@@ -1,0 +1,1 @@
+"""One run: requests on a schedule, one clock, and the figures made from it."""

@@ -1,0 +1,1 @@
+"""The engines' own benchmark tools, given the harness's prompts and read into the harness's form."""

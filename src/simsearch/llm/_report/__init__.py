@@ -1,0 +1,1 @@
+"""Results for people: tables, plots, and whether the runs in them can be compared."""

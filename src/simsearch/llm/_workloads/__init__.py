@@ -1,0 +1,1 @@
+"""What is asked of a server: seeded prompts of known length, and the user's own."""

@@ -1,0 +1,113 @@
+import asyncio
+import json
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+import simsearch.llm
+
+
+def test_run_writes_the_documented_result_and_never_the_key(fake, cli, tmp_path, word_tokenizer):
+    fake.behave(api_key="hush-hush", faults=[None] * 5 + ["429"])
+    out = tmp_path / "new" / "out.json"
+    done = cli(
+        *("run", "--url", f"{fake.url}/v1/", "--model", "fake", "--tokenizer", word_tokenizer, "--workload", "fixed"),
+        *("--input-tokens", 12, "--output-tokens", 6, "--requests", 5, "--rate", 100, "--max-in-flight", 2),
+        *("--warmup", 1, "--api-key", "hush-hush", "--json", out),
+    )
+    result = json.loads(out.read_text())
+    assert (done.returncode, result["completed"], result["failed"], result["output_tokens"]) == (0, 4, 1, 24)
+    assert result["output_tokens_per_s"] == pytest.approx(6 * result["requests_per_s"])
+    for name in ("ttft_ms", "itl_ms", "e2e_ms", "queue_ms"):
+        assert 0 <= result[name]["p50"] <= result[name]["p95"] <= result[name]["p99"] <= result[name]["max"]
+    assert len(result["requests"]) == 5 and result["settings"]["load"]["rate"] == 100 and result["versions"]["aiohttp"]
+    # The server echoed the key, and sent markup and a terminal escape.
+    assert "Bearer *** <script>alert(1)</script> [/bold]" in done.stderr and "\x1b[2J" not in done.stderr
+    assert "hush-hush" not in out.read_text() + done.stdout + done.stderr
+
+
+def test_the_key_from_the_environment_and_json_on_standard_output(fake, cli, monkeypatch):
+    fake.behave(api_key="hush")
+    args = ("run", "--url", fake.url, "--requests", 1, "--json", "-")
+    assert "--api-key is needed" in cli(*args).stderr
+    monkeypatch.setenv("SIMSEARCH_API_KEY", "hush")
+    assert json.loads(cli(*args).stdout)["model"] == "fake"
+
+
+def test_a_name_the_server_does_not_list_is_remarked(fake, cli):
+    assert "does not list the model 'fak'" in cli("run", "--url", fake.url, "--model", "fak", "--requests", 1).stderr
+
+
+def test_a_run_with_no_success_fails_but_is_written(fake, cli, tmp_path):
+    fake.behave(faults=["429"])
+    assert cli("run", "--url", fake.url, "--requests", 2, "--json", tmp_path / "out.json").returncode == 1
+    assert json.loads((tmp_path / "out.json").read_text())["failures"] == {"http_429": 2}
+
+
+def test_ctrl_c_keeps_what_was_measured_and_the_earlier_result(fake, spawn, eventually, tmp_path):
+    out = tmp_path / "out.json"
+    out.write_text("earlier")
+    fake.behave(faults=[None, None, "stall"])
+    child = spawn("run", "--url", fake.url, "--concurrency", 1, "--warmup", 0, "--json", out)
+    eventually(lambda: len(fake.prompts) == 3)
+    child.send_signal(signal.SIGINT)
+    assert child.wait(60) == 130 and out.read_text() == "earlier"
+    result = json.loads((tmp_path / "out.json.interrupted").read_text())
+    assert (result["completed"], result["interrupted"]) == (2, True)
+
+
+def test_dry_run_starts_nothing(stand_ins, cli):
+    done = cli("run", "--engine", "vllm", "--model", "m", "--engine-args", "--hf-token=hush", "--dry-run")
+    assert "vllm serve m --host 127.0.0.1" in done.stdout and "hush" not in done.stdout and not stand_ins.starts
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ("--requests 0", "--requests must be a whole number of at least 1, got 0"),
+        ("--rate nan", "--rate must be a finite number above 0"),
+        ("--rate 1 --concurrency 2", "--concurrency is a closed loop"),
+        ("--groups 2", "--groups does not apply to the fixed workload"),
+        ("--workload jsonl", "--dataset is needed"),
+        ("--workload jsonl --dataset missing.jsonl", "cannot read missing.jsonl"),
+        ("--tokenizer ./missing", "--tokenizer cannot be loaded: ./missing does not exist"),
+        ("--slo tft=5", "did you mean ttft?"),
+        ("--slo 5", "as in ttft=500"),
+        ('--extra-body {"stream":false}', "--extra-body must not set 'stream'"),
+        ("--context 512", "--context is for an engine that is started here"),
+        ("--engine vllm", "only one of them"),
+        ("--json .", "it is a folder"),
+        ("--url ftp://localhost", "--url must look like"),
+        ("--url http://user:word@localhost", "must not hold a password"),
+    ],
+)
+def test_bad_input_is_named_before_anything_is_sent(fake, cli, args, message):
+    done = cli("run", "--url", fake.url, *args.split())
+    assert done.returncode == 2 and message in done.stderr and not fake.prompts
+
+
+def test_an_unreachable_server(cli):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        done = cli("run", "--url", f"127.0.0.1:{closed.getsockname()[1]}")
+    assert done.returncode == 2 and "cannot reach" in done.stderr
+
+
+@pytest.mark.parametrize("use", ["from simsearch.llm._cli import main; main(['run'])", "from simsearch.llm import run"])
+def test_a_missing_extra_gives_the_install_command(use):
+    script = f"import sys; sys.modules['aiohttp'] = None; {use}"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert 'pip install ".[llm]"' in done.stderr.splitlines()[-1]
+    assert ("Traceback" in done.stderr) == ("main" not in use)
+
+
+def test_the_api_is_complete_and_works_inside_an_event_loop(fake):
+    assert all(callable(getattr(simsearch.llm, name)) for name in simsearch.llm.__all__)
+
+    async def notebook():
+        return simsearch.llm.run(fake.behave(), simsearch.llm.Workload(requests=2))
+
+    assert asyncio.run(notebook())["completed"] == 2

@@ -1,0 +1,157 @@
+import itertools
+import json
+import statistics
+import string
+
+import pytest
+
+from simsearch.llm import HarnessError, Load, Workload, run
+from simsearch.llm._measure.load import arrival_times
+from simsearch.llm._workloads.build import Source
+from simsearch.llm._workloads.tokens import BY_WORDS, load_counter
+
+ONE_BY_ONE = Load(concurrency=1, warmup=0)
+TOOL = {"type": "function", "function": {"name": "add", "parameters": {"properties": {"n": {"type": "integer"}}}}}
+
+
+def texts(workload, counter=BY_WORDS, salt=None):
+    source = Source(workload, counter)
+    return [prompt.content for prompt in source.prompts(source.requests, salt)]
+
+
+def jsonl(tmp_path, *lines, **settings):
+    path = tmp_path / "prompts.jsonl"
+    path.write_text("".join((line if isinstance(line, str) else json.dumps(line)) + "\n" for line in lines))
+    return Workload("jsonl", dataset=path, **settings)
+
+
+@pytest.fixture(params=["smol", "letters"])
+def counter(request, word_tokenizer, tmp_path):
+    if request.param == "smol":
+        return load_counter(str(request.getfixturevalue("smol")))
+    # Here words take several tokens, and the file asks for truncation.
+    with open(word_tokenizer) as file:
+        parts = json.load(file)
+    vocabulary = {piece: number for number, piece in enumerate([*string.ascii_lowercase, ".", "th", "the", "in"])}
+    parts["model"] = {"type": "BPE", "vocab": vocabulary, "merges": ["t h", "th e", "i n"]}
+    parts["truncation"] = {"max_length": 8, "strategy": "LongestFirst", "stride": 0, "direction": "Right"}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(parts))
+    return load_counter(str(tmp_path))
+
+
+@pytest.mark.parametrize("length", [1, 3, 128, 1024])
+def test_fixed_prompts_have_exactly_their_length(counter, length):
+    assert {counter.count(text) for text in texts(Workload(requests=20, input_tokens=length), counter, "x")} == {length}
+
+
+def test_prompts_share_exactly_their_groups_prefix(counter):
+    workload = Workload("shared-prefix", requests=9, prefix_tokens=50, input_tokens=10, groups=3)
+    prompts = texts(workload, counter, "x")
+    assert {counter.count(text) for text in prompts} == {60}
+    for (i, first), (j, second) in itertools.combinations(enumerate(prompts), 2):
+        fork = next(place for place, pair in enumerate(zip(first, second, strict=False)) if pair[0] != pair[1])
+        shared = counter.count(first[:fork])
+        assert 50 <= shared < 55 if i % 3 == j % 3 else shared < 5
+
+
+def test_the_seed_decides_all_but_the_opening_words():
+    workload = Workload(requests=3, input_tokens=20)
+    assert texts(workload) == texts(workload) != texts(Workload(requests=3, input_tokens=20, seed=1))
+    for first, second in zip(texts(workload, salt="a"), texts(workload, salt="b"), strict=True):
+        assert first.split()[:4] != second.split()[:4] and first.split()[4:] == second.split()[4:]
+
+
+def test_poisson_arrivals_keep_their_rate_and_their_spread():
+    times = arrival_times(Load(rate=4), 2001, 0)
+    gaps = [later - earlier for earlier, later in itertools.pairwise(times)]
+    assert times[-1] == pytest.approx(500) and statistics.stdev(gaps) == pytest.approx(0.25, rel=0.1)
+    assert times == arrival_times(Load(rate=4), 2001, 0) != arrival_times(Load(rate=4), 2001, 1)
+    assert arrival_times(Load(), 3, 0) == [0, 0, 0]
+
+
+def test_sharegpt_is_filtered_and_takes_lengths_from_the_answers(fake, tmp_path, word_tokenizer):
+    def talk(*lengths):
+        return {"conversations": [{"from": "human", "value": "word " * length} for length in lengths]}
+
+    path = tmp_path / "sharegpt.json"
+    path.write_text(
+        json.dumps([talk(5, 7), talk(3, 9), talk(9, 3), talk(1025, 5), talk(1000, 1049), talk(9), talk(6, 8)])
+    )
+    result = run(fake.behave(), Workload("sharegpt", dataset=path, tokenizer=word_tokenizer, requests=4), ONE_BY_ONE)
+    lengths = sorted((record["input_tokens"], record["output_tokens"]) for record in result["requests"])
+    assert lengths == [(9, 7), (9, 7), (10, 8), (10, 8)]  # with the four words of the tag
+    assert len(set(fake.prompts)) == 4 and "2 usable prompts for 4 requests" in result["warnings"][0]
+    with pytest.raises(HarnessError, match="tokenizer is needed"):
+        run(fake.behave(), Workload("sharegpt", dataset=path))
+
+
+def test_the_users_lines_are_sent_as_written(fake, tmp_path):
+    messages = [{"role": "user", "content": "¿Qué?\u2028"}]
+    lines = [{"prompt": "00123", "max_tokens": 3, "id": 1}, "", {"messages": messages, "output_tokens": 5.0}]
+    workload = jsonl(tmp_path, *lines, extra_body={"top_p": 0.5, "ignore_eos": None})
+    result = run(fake.behave(), workload, Load(concurrency=1, warmup=0, keep_cache=True))
+    assert fake.prompts == ["00123", messages] and result["output_tokens"] == 8
+    assert all(body["top_p"] == 0.5 and "ignore_eos" not in body for body in fake.state["seen"])
+    assert result["warnings"][0].endswith("were not sent: id.")
+
+
+def test_the_tag_keeps_a_shared_system_prompt_shared(tmp_path):
+    system = {"role": "system", "content": "Be brief."}
+    workload = jsonl(tmp_path, *({"messages": [system, {"role": "user", "content": text}]} for text in "ab"))
+    first, second = texts(workload, salt="x")
+    assert first[0] == second[0] != texts(workload, salt="y")[0][0] and first[0]["content"].endswith("\nBe brief.")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_saved_on_windows(tmp_path, encoding):
+    workload = jsonl(tmp_path)
+    (tmp_path / "prompts.jsonl").write_bytes('{"prompt": "né"}\r\n\r\n{\r\n "prompt": "b"\r\n}'.encode(encoding))
+    assert texts(workload) == ["né", "b"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"prompt": "a"', "not JSON"),
+        ('"text"', "expected a JSON object"),
+        ({"text": "a"}, 'needs either "prompt" or "messages", and has: text'),
+        ({"prompt": [1, 2]}, "prompt must be a non-empty string"),
+        ({"messages": ["hello"]}, '"messages" must be a list of objects'),
+        ({"prompt": "a", "max_tokens": 0}, "max_tokens must be a whole number"),
+        ({"prompt": "a", "tools": ["add"]}, '"tools" must be a list'),
+        ({"prompt": "a", "tools": [TOOL], "expect_tool": "sub"}, "not among the tools"),
+        ({"prompt": "a", "tools": [{"function": {"name": "f", "parameters": {"type": "int"}}}]}, "not a JSON Schema"),
+    ],
+)
+def test_a_bad_line_is_named(tmp_path, line, message):
+    with pytest.raises(HarnessError, match=f"prompts.jsonl, line 2: .*{message}"):
+        texts(jsonl(tmp_path, {"prompt": "fine"}, line, {"prompt": "fine"}))
+
+
+def test_tool_calls_are_checked_against_their_schema(fake, tmp_path):
+    outcomes = {
+        "valid": ["add", '{"n": 12345}'],
+        "schema_mismatch": ["add", '{"n": "one"}'],
+        "bad_json": ["add", '{"n": 1'],
+        "unknown_tool": ["sub", "{}"],
+        "wrong_tool": ["other", "{}"],
+        "no_call": None,
+    }
+    line = {
+        "prompt": "Add one.",
+        "tools": [TOOL, {"function": {"name": "other"}}],
+        "expect_tool": "add",
+        "max_tokens": 2,
+    }
+    load = Load(concurrency=1, warmup=0, slo={"e2e": 1e6})
+    result = run(fake.behave(calls=list(outcomes.values())), jsonl(tmp_path, *[line] * 6), load)
+    assert [record["tool_call"] for record in result["requests"]] == list(outcomes)
+    assert (result["completed"], result["slo_attainment"]) == (6, 1 / 6)
+
+
+def test_the_built_in_tools(fake):
+    server = fake.behave(calls=[["get_forecast", '{"city": "Oslo", "days": 3}']])
+    result = run(server, Workload("tools", requests=12, output_tokens=2), ONE_BY_ONE)
+    asked = sum("weather" in messages[1]["content"] for messages in fake.prompts)
+    assert asked == 4 and result["tool_calls"] == {"valid": 4, "wrong_tool": 8}
+    assert "ignore_eos" not in fake.state["seen"][0]
