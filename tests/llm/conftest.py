@@ -174,3 +174,47 @@ def llamacpp(smol_gguf):
 
     # One thread: llama.cpp's threads spin for each other, and crawl when a core is taken.
     return Engine("llamacpp", smol_gguf, context=512, max_running=2, extra_args=["-t", "1"])
+
+
+@pytest.fixture
+def write_config(tmp_path):
+    """Writes a gateway's TOML file from its top-level settings and a table for each model."""
+
+    def toml(value):
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{json.dumps(key)} = {toml(item)}" for key, item in value.items()) + "}"
+        return json.dumps(value)
+
+    def write(models, **settings):
+        table = {"port": 0, **settings, "models": models}
+        (tmp_path / "gateway.toml").write_text("".join(f"{key} = {toml(value)}\n" for key, value in table.items()))
+        return tmp_path / "gateway.toml"
+
+    return write
+
+
+@pytest.fixture
+def gateway(write_config, spawn):
+    """Starts a gateway process. It has `.url`, and `.client` from the official `openai` package."""
+    import openai
+
+    started = []
+
+    def start(models, **settings):
+        process = spawn("gateway", write_config(models, **settings))
+        line = next((line for line in process.stderr if line.startswith(("Serving", "simsearch"))), "")
+        assert line.startswith("Serving"), line
+        process.url = line.split()[-1]
+        direct = openai.DefaultHttpxClient(trust_env=False)
+        key = settings.get("api_key", "none")
+        process.client = openai.OpenAI(
+            base_url=process.url, api_key=key, max_retries=0, timeout=120, http_client=direct
+        )
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        process.client.close()
+        process.terminate()
+        process.wait(60)

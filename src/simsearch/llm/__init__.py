@@ -7,11 +7,14 @@ from ._errors import EngineError, HarnessError
 from ._errors import missing_extra as _missing_extra
 
 if _TYPE_CHECKING:
+    from ._advice.advise import advise
     from ._engines.launch import launch
     from ._engines.settings import Engine
     from ._engines.table import launch_command
     from ._experiments.study import study
     from ._experiments.sweep import find_max_rate, sweep
+    from ._gateway.app import serve_gateway
+    from ._gateway.switch import measure_switch
     from ._measure.load import Load
     from ._measure.run import run
     from ._native.run import native
@@ -27,13 +30,16 @@ __all__ = [
     "Load",
     "Server",
     "Workload",
+    "advise",
     "find_max_rate",
     "launch",
     "launch_command",
     "load_results",
+    "measure_switch",
     "native",
     "report",
     "run",
+    "serve_gateway",
     "study",
     "sweep",
 ]
@@ -44,13 +50,16 @@ _HOMES = {
     "Load": "_measure.load",
     "Server": "_server",
     "Workload": "_workloads.spec",
+    "advise": "_advice.advise",
     "find_max_rate": "_experiments.sweep",
     "launch": "_engines.launch",
     "launch_command": "_engines.table",
     "load_results": "_results",
+    "measure_switch": "_gateway.switch",
     "native": "_native.run",
     "report": "_report.page",
     "run": "_measure.run",
+    "serve_gateway": "_gateway.app",
     "study": "_experiments.study",
     "sweep": "_experiments.sweep",
 }

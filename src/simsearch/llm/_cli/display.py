@@ -36,7 +36,7 @@ def warn(text: str) -> None:
 def show_table(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for number, heading in enumerate(headings):
-        table.add_column(Text(printable(heading)), justify="right" if number else "left", overflow="fold")
+        table.add_column(Text(printable(heading)), justify="right" if number else "left", no_wrap=not number)
     for row in rows:
         table.add_row(*(Text(printable(show(cell))) for cell in row))
     Console().print(table)

@@ -4,13 +4,14 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
 from .._experiments.study import EXPERIMENTS, SCALES
+from .._models.size import KV_BYTES, QUANTIZATIONS
 from .._native.tools import TITLES
-from . import measuring
+from . import measuring, serving
 from .options import add_prompt_source, add_target, add_workload, listed
 
 
 def parse(argv: list[str]) -> Namespace:
-    parser = ArgumentParser(prog="simsearch llm", description="Measure LLM serving engines.", allow_abbrev=False)
+    parser = ArgumentParser(prog="simsearch llm", description="Measure and serve LLMs.", allow_abbrev=False)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, handler: Callable[[Namespace], int], summary: str) -> ArgumentParser:
@@ -23,6 +24,9 @@ def parse(argv: list[str]) -> Namespace:
     _study(command("study", measuring.study_command, "run five experiments on what limits serving"))
     _native(command("native", measuring.native_command, "measure with an engine's own benchmark tool"))
     _report(command("report", measuring.report_command, "make an HTML page of results"))
+    _advise(command("advise", serving.advise_command, "size a model, and recommend an engine"))
+    _add_config(command("gateway", serving.gateway_command, "serve several engines at one endpoint"))
+    _switch(command("switch", serving.switch_command, "measure cold start and model switch through the gateway"))
     return parser.parse_args(_attach_values(argv))
 
 
@@ -64,6 +68,31 @@ def _native(parser: ArgumentParser) -> None:
 def _report(parser: ArgumentParser) -> None:
     parser.add_argument("results", nargs="+", metavar="RESULT", help="result files, or folders of them")
     parser.add_argument("-o", "--out", default="report.html", metavar="FILE", help="default: report.html")
+
+
+def _advise(parser: ArgumentParser) -> None:
+    parser.add_argument("--model", required=True, help="a GGUF file, a config.json, its folder, or a Hugging Face name")
+    parser.add_argument("--context", type=int, required=True, metavar="N", help="tokens that one request may hold")
+    parser.add_argument("--concurrent", type=int, default=1, metavar="N", help="requests at once; default: 1")
+    parser.add_argument("--gpu-memory", type=float, metavar="GB", help="of each card, in GiB; default: this machine's")
+    parser.add_argument("--gpus", type=int, metavar="N", help="default: 1; 0 is the CPU")
+    parser.add_argument("--bandwidth", type=float, metavar="GB/S", help="of each card's memory; default: this GPU's")
+    parser.add_argument("--shared-prefix", action="store_true", help="requests share long prefixes")
+    parser.add_argument("--quantization", type=str.lower, choices=QUANTIZATIONS, help="default: as the model is stored")
+    parser.add_argument("--kv-dtype", choices=KV_BYTES, default="f16", help="default: f16")
+    parser.add_argument("--results", nargs="+", default=[], metavar="RESULT", help="a sweep's folder or files to go by")
+    parser.add_argument("--format", choices=("text", "json"), default="text")
+
+
+def _add_config(parser: ArgumentParser) -> None:
+    parser.add_argument("config", metavar="CONFIG.toml", help="the models and their engines")
+
+
+def _switch(parser: ArgumentParser) -> None:
+    _add_config(parser)
+    parser.add_argument("--models", type=listed(str), default=[], metavar="NAME,…", help="default: all")
+    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="default: 3")
+    parser.add_argument("--json", metavar="OUT", help="write the result here; - for standard output")
 
 
 def _attach_values(argv: list[str]) -> list[str]:

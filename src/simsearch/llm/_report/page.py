@@ -63,7 +63,7 @@ def _experiment(results: list[Result]) -> Iterable[str]:
     from .plots import plot  # matplotlib takes half a second to import
 
     names = [
-        name + (", {} {}".format(*varied_of(result)) if result["varied"] else "")
+        name + (f", {varied_of(result)[1]}" if result["varied"] else "")
         for name, result in zip(series_names(results), results, strict=True)
     ]
     yield f"<p>{_text(_describe(results[0]))}</p>"
@@ -79,7 +79,7 @@ def _experiment(results: list[Result]) -> Iterable[str]:
     if len(results) > 1 and base:
         columns["Tokens/s against the first row"] = ""
         rows = [[*row, f"{run['output_tokens_per_s'] / base:.2f}"] for row, run in zip(rows, results, strict=True)]
-    yield _table(["Run", *columns], rows)
+    yield _table([", ".join(filter(None, ("Engine", varied_of(results[0])[0]))), *columns], rows)
 
     for name, result in zip(names, results, strict=True):
         for warning in result["warnings"]:

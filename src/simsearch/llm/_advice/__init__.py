@@ -1,0 +1,1 @@
+"""Which engine and settings suit a model, a load and a machine."""

@@ -1,0 +1,1 @@
+"""One OpenAI-style endpoint in front of engines that start and stop on demand."""

@@ -1,0 +1,152 @@
+"""The gateway's routes and guards."""
+
+import asyncio
+import contextlib
+import hmac
+import json
+import logging
+import signal
+import threading
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from .._engines.adapter import HOST
+from .._errors import EngineError, HarnessError
+from .._files import PathLike
+from .._measure.client import open_session
+from .._server import Server, is_loopback
+from .admission import Admission
+from .config import Config, read_config
+from .pool import Pool
+from .relay import UPSTREAM_ERRORS, error_response, notice_death, relay
+
+_log = logging.getLogger("simsearch.llm")
+_ROUTES = ("/v1/completions", "/v1/chat/completions", "/v1/embeddings")
+_SHUTDOWN_S = 5
+
+
+class Gateway:
+    def __init__(self, config: Config, session: aiohttp.ClientSession) -> None:
+        self.url = ""
+        self.pool = Pool(config)
+        self._config = config
+        self._session = session
+        self._admissions = {name: Admission(route) for name, route in config.models.items()}
+        self._created = int(time.time())
+
+    @web.middleware
+    async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if key := self._config.api_key:
+            scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+            if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode(errors="replace"), key.encode()):
+                challenge = {"WWW-Authenticate": "Bearer"}
+                return error_response(401, "invalid_api_key", "The API key is wrong or missing.", challenge)
+        elif not _is_local(request):
+            return error_response(403, "forbidden_origin", "Without an API key only local clients are served.")
+        try:
+            return await handler(request)
+        except web.HTTPRequestEntityTooLarge:
+            return error_response(413, "request_too_large", f"The body is over {self._config.max_body_bytes} bytes.")
+        except web.HTTPError as error:
+            return error_response(error.status, "unknown_route", f"There is no {request.method} {request.path} here.")
+
+    async def models(self, request: web.Request) -> web.Response:
+        card = {"object": "model", "created": self._created, "owned_by": "simsearch"}
+        return web.json_response({"object": "list", "data": [{"id": name, **card} for name in self._config.models]})
+
+    async def complete(self, request: web.Request) -> web.StreamResponse:
+        try:
+            body = json.loads(await request.read())
+            json.dumps(body, allow_nan=False)
+        except (ValueError, RecursionError, web.RequestPayloadError) as error:
+            return error_response(400, "invalid_json", f"The body is not JSON: {error}")
+        name = body.get("model") if isinstance(body, dict) else None
+        if not isinstance(name, str):
+            return error_response(400, "missing_model", 'The body must be a JSON object with a "model".')
+        if name not in self._admissions:
+            message = f"There is no model {name[:100]!r}. The models are: {', '.join(self._admissions)}."
+            return error_response(404, "model_not_found", message)
+        admission = self._admissions[name]
+        if admission.full:
+            retry = {"Retry-After": str(admission.retry_after)}
+            return error_response(429, "rate_limit_exceeded", f"The queue for {name} is full.", retry)
+        async with admission.turn():
+            try:
+                return await self._forward(request, name, body)
+            except EngineError as error:
+                return error_response(503, "engine_unavailable", f"{error} The gateway's log says why.")
+
+    async def _forward(self, request: web.Request, name: str, body: dict[str, Any]) -> web.StreamResponse:
+        # Ollama matches keys without regard to case, so "Model" would choose any model in its store.
+        fields = {key: value for key, value in body.items() if key.lower() != "model"}
+        for _ in range(2):
+            async with self.pool.lease(name) as instance:
+                data = json.dumps({**fields, "model": instance.server.model})
+                url = instance.server.url + request.path
+                try:
+                    async with self._session.post(url, data=data, allow_redirects=False) as upstream:
+                        return await relay(request, upstream, name, instance)
+                except aiohttp.ClientConnectorError:
+                    instance.open = False  # it never saw the request, so a new engine may have it
+                except asyncio.TimeoutError:
+                    message = f"The engine for {name} was silent for {self._config.timeout:g} s."
+                    return error_response(504, "engine_timeout", message)
+                except UPSTREAM_ERRORS:
+                    await notice_death(instance)
+                    break
+        return error_response(502, "engine_failed", f"The engine for {name} stopped before it replied.")
+
+
+def _is_local(request: web.Request) -> bool:
+    """A web page can send requests to loopback, but under its own Origin or, by rebinding DNS, its own Host."""
+    try:
+        places = [f"//{request.headers.get('Host', HOST)}", request.headers.get("Origin", f"//{HOST}")]
+        return all(is_loopback(urlsplit(place).hostname) for place in places)
+    except ValueError:
+        return False
+
+
+@contextlib.asynccontextmanager
+async def running(config: Config) -> AsyncIterator[Gateway]:
+    async with open_session(Server(HOST), config.timeout) as session:
+        gateway = Gateway(config, session)
+        app = web.Application(middlewares=[gateway.guard], client_max_size=config.max_body_bytes)
+        app.add_routes([web.get("/v1/models", gateway.models), *(web.post(path, gateway.complete) for path in _ROUTES)])
+        # Cancelling the handler when its client leaves closes the engine's connection, which cancels the generation.
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_S)
+        try:
+            await runner.setup()
+            try:
+                await web.TCPSite(runner, config.host, config.port, backlog=1024).start()
+            except OSError as error:
+                raise HarnessError(f"cannot listen on host {config.host}, port {config.port}: {error}") from None
+            host, port = runner.addresses[0][:2]
+            gateway.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+            yield gateway
+        finally:
+            try:
+                await runner.cleanup()
+            finally:
+                await gateway.pool.close()
+
+
+def serve_gateway(config: PathLike) -> None:
+    """Serves the models of a TOML file until SIGINT or SIGTERM, then stops their engines."""
+    settings = read_config(config)
+
+    async def serve() -> None:
+        stop = asyncio.Event()
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        async with running(settings) as gateway:
+            _log.info("Serving %s at %s/v1", ", ".join(settings.models), gateway.url)
+            await stop.wait()
+
+    asyncio.run(serve())

@@ -1,0 +1,70 @@
+"""Cold start and model-switch time, as a client of the gateway sees them."""
+
+import itertools
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from .._engines.adapter import HOST
+from .._errors import EngineError, check_choice, check_count
+from .._files import PathLike
+from .._measure.client import open_session, send
+from .._measure.driver import complete
+from .._measure.summary import distribution
+from .._server import Server
+from .._workloads.spec import Prompt, Workload, request_for
+from .._workloads.words import TAG_WORDS, words
+from .app import running
+from .config import Config, read_config
+
+
+def measure_switch(config: PathLike, *, models: Sequence[str] = (), rounds: int = 3) -> dict[str, Any]:
+    """Time to the first token with nothing loaded, with the model loaded, and with another model in its place."""
+    check_count("rounds", rounds, optional=False)
+    settings = read_config(config)
+    for name in models:
+        check_choice("models", name, settings.models)
+    chosen = {name: replace(settings.models[name], idle_timeout=0) for name in models or settings.models}
+    private = replace(settings, models=chosen, host=HOST, port=0, api_key=secrets.token_hex(), max_loaded=1)
+    return complete(_measure(private, rounds))
+
+
+async def _measure(config: Config, rounds: int) -> dict[str, Any]:
+    names = list(config.models)
+    pairs = [(before, after) for before, after in itertools.pairwise([*names, names[0]]) if before != after]
+    cold: dict[str, list[float]] = {name: [] for name in names}
+    warm: dict[str, list[float]] = {name: [] for name in names}
+    switches: dict[tuple[str, str], list[float]] = {pair: [] for pair in pairs}
+    patience = config.timeout + max(route.engine.start_timeout for route in config.models.values())
+
+    async with running(config) as gateway, open_session(Server(HOST, api_key=config.api_key), patience) as session:
+
+        async def first_token_ms(name: str) -> float:
+            # New opening words each time, so that a warm engine is not also helped by its prefix cache.
+            text = " ".join(words(secrets.token_hex(), TAG_WORDS)) + "\nWrite a story that begins with those words."
+            route, body = request_for(Prompt(text, 4), Workload(), name)
+            reply = await send(session, gateway.url + route, body, patience)
+            if reply.cause:
+                raise EngineError(f"the request to {name} failed with {reply.cause}: {reply.error}")
+            return (reply.times[0] - reply.sent) * 1000
+
+        for _, name in itertools.product(range(rounds), names):
+            await gateway.pool.unload_all()
+            cold[name].append(await first_token_ms(name))
+            warm[name].append(await first_token_ms(name))
+            for pair in (pair for pair in pairs if pair[0] == name):
+                switches[pair].append(await first_token_ms(pair[1]))
+
+    return {
+        "rounds": rounds,
+        "models": {
+            name: {
+                "engine": config.models[name].engine.name,
+                "cold_ttft_ms": distribution(cold[name]),
+                "warm_ttft_ms": distribution(warm[name]),
+            }
+            for name in names
+        },
+        "switches": [{"from": a, "to": b, "ttft_ms": distribution(times)} for (a, b), times in switches.items()],
+    }
