@@ -1,0 +1,75 @@
+// One thread's rescoring of the pairs that survive its scans.
+//
+// A pair whose estimate beats the cutoff is rescored at once, because it will probably raise the threshold. One that
+// survives only by its margin waits: by the end of the search most of those can be dropped unread.
+#pragma once
+
+#include <vector>
+
+#include "queries.h"
+#include "results.h"
+
+namespace simsearch::cpu {
+
+// One thread's view of the thresholds, on the scale of one scan's upper bounds.
+class Cutoffs {
+ public:
+  Cutoffs(Metric metric, const PackedQueries& packed, int queries, const Results& results)
+      : metric_(metric), packed_(packed), results_(results), padded_(packed.padded_count()), values_(2 * padded_) {
+    for (int i = 0; i < padded_; ++i) {
+      values_[i] = kInfinity;
+      values_[padded_ + i] = NAN;
+      if (i < queries) refresh(i);
+    }
+  }
+
+  const float* data() const { return values_.get(); }
+
+  float refresh(int query) {
+    const float threshold = results_.threshold(query);
+    if (threshold != values_[padded_ + query]) {
+      values_[padded_ + query] = threshold;
+      values_[query] = cutoff(metric_, packed_.terms(query), threshold);
+    }
+    return values_[query];
+  }
+
+ private:
+  Metric metric_;
+  const PackedQueries& packed_;
+  const Results& results_;
+  int padded_;
+  Buffer<float> values_;  // the cutoffs, then the thresholds they came from
+};
+
+class Rescorer {
+ public:
+  Rescorer(const Corpus& corpus, const RowOps& ops, const Queries& queries, Results& results, Team& team)
+      : corpus_(corpus), ops_(ops), queries_(queries), results_(results), team_(team), scratch_(corpus.dim) {}
+
+  // Throws BadRow.
+  void rescore(int query, int64_t slot);
+  void postpone(int query, int64_t slot, float upper, Cutoffs& cutoffs);
+  // Rescores the postponed pairs that still survive.
+  void finish(Cutoffs& cutoffs);
+
+ private:
+  struct Pair {
+    float upper;
+    int query;
+    int64_t slot;
+  };
+
+  void drop_beaten(Cutoffs& cutoffs);
+
+  const Corpus& corpus_;
+  const RowOps& ops_;
+  const Queries& queries_;
+  Results& results_;
+  Team& team_;
+  Buffer<float> scratch_;
+  std::vector<Pair> postponed_;
+  int64_t unpolled_ = 0;
+};
+
+}  // namespace simsearch::cpu

@@ -1,0 +1,108 @@
+// Where rescored rows go. All threads of a search share one of these, so each prunes with what any has found.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <thread>
+
+#include "../corpus.h"
+#include "../errors.h"
+#include "buffer.h"
+
+namespace simsearch::cpu {
+
+class SpinLock {
+ public:
+  void lock() {
+    while (held_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+  }
+  void unlock() { held_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> held_{false};
+};
+
+// Keeps the hits of a batch of queries that reach each query's threshold.
+class Results {
+ public:
+  explicit Results(int queries) : states_(queries) {}
+  Results(Results&&) = default;
+  virtual ~Results() = default;
+
+  float threshold(int query) const { return states_[query].threshold.load(std::memory_order_relaxed); }
+  void set_threshold(int query, float merit) { states_[query].threshold.store(merit, std::memory_order_relaxed); }
+
+  void offer(int query, Hit hit) {
+    if (hit.merit < threshold(query)) return;
+    std::lock_guard lock(states_[query].lock);
+    add(query, hit);
+  }
+
+ protected:
+  virtual void add(int query, Hit hit) = 0;
+
+  struct State {
+    std::atomic<float> threshold{-kInfinity};
+    SpinLock lock;
+    int64_t size = 0;
+  };
+  std::vector<State> states_;
+};
+
+// A heap for each query, worst on top. The threshold is the k-th best merit, once there are k.
+class BestK final : public Results {
+ public:
+  BestK(int queries, int64_t k) : Results(queries), k_(k), heaps_(queries * k) {}
+
+  const Hit* sorted(int query) {
+    Hit* heap = heaps_.get() + query * k_;
+    std::sort(heap, heap + states_[query].size, RanksBefore{});
+    return heap;
+  }
+
+ private:
+  void add(int query, Hit hit) override {
+    Hit* heap = heaps_.get() + query * k_;
+    int64_t& size = states_[query].size;
+    const RanksBefore before;
+    if (size < k_) {
+      heap[size++] = hit;
+      if (size < k_) return;
+      std::make_heap(heap, heap + k_, before);
+    } else if (before(hit, heap[0])) {
+      int64_t hole = 0;
+      for (int64_t child; (child = 2 * hole + 1) < k_; hole = child) {
+        child += child + 1 < k_ && before(heap[child], heap[child + 1]);
+        if (!before(hit, heap[child])) break;
+        heap[hole] = heap[child];
+      }
+      heap[hole] = hit;
+    }
+    set_threshold(query, heap[0].merit);
+  }
+
+  int64_t k_;
+  Buffer<Hit> heaps_;
+};
+
+// Everything that reaches a fixed threshold. `total` counts across batches.
+class WithinRange final : public Results {
+ public:
+  WithinRange(Metric metric, Range& range, int64_t first, int queries, std::atomic<int64_t>& total)
+      : Results(queries), hits_(range.hits.data() + first), limit_(range.limit), total_(total) {
+    for (int i = 0; i < queries; ++i) set_threshold(i, score_of(metric, range.threshold));
+  }
+
+ private:
+  void add(int query, Hit hit) override {
+    if (total_.fetch_add(1, std::memory_order_relaxed) >= limit_) throw TooManyResults{};
+    hits_[query].push_back(hit);
+  }
+
+  std::vector<Hit>* hits_;
+  int64_t limit_;
+  std::atomic<int64_t>& total_;
+};
+
+}  // namespace simsearch::cpu

@@ -1,0 +1,33 @@
+// The work on single rows that the pipeline needs around a scan, compiled once for each instruction set.
+#pragma once
+
+#include "../bounds.h"
+#include "../rows.h"
+
+namespace simsearch::cpu {
+
+struct RowOps {
+  // Adjacent elements of a storable type, at any alignment, to float32.
+  void (*widen)(const char* from, Type type, int64_t dim, float* to);
+  Sums (*canonical_sums)(Metric metric, const float* query, const float* row, int64_t dim);
+  // The sum of squares in the canonical order.
+  double (*square)(const float* row, int64_t dim);
+  // Writes v (see bounds.h) and returns its largest magnitude.
+  float (*centre)(const float* row, const float* centre, Centring centring, int64_t dim, float* v);
+  // Writes code_pitch(dim) codes of v, each plus kCodeOffset. `coding` comes with `largest` and `step` set.
+  void (*encode)(const float* v, const float* centre, int64_t dim, Coding& coding, uint8_t* codes);
+};
+
+extern const RowOps kPortableOps, kAvx2Ops, kAvx512Ops;
+
+// The fastest that this CPU runs.
+const RowOps& best_ops();
+
+// The first row of `rows` as float32: in place if it is that already, otherwise in `scratch`. A row that is not zero
+// but rounds to zero comes back with a NaN, so that it is reported like one that overflows.
+const float* read_row(const RowOps& ops, const Rows& rows, float* scratch);
+
+// Copies the first row of `rows` as adjacent elements of its storage type.
+void copy_row(const Rows& rows, char* to);
+
+}  // namespace simsearch::cpu

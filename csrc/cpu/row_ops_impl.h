@@ -1,0 +1,124 @@
+// RowOps, written once on simd.h. Each row_ops_*.cpp compiles it for one instruction set.
+#pragma once
+
+#include "../corpus.h"
+#include "row_ops.h"
+#include "simd.h"
+
+namespace simsearch::cpu {
+namespace {
+
+void widen(const char* from, Type type, int64_t dim, float* to) {
+  int64_t j = 0;
+  switch (type) {
+    case Type::f16:
+#if defined(__F16C__)
+      for (; j + 8 <= dim; j += 8) store(to + j, _mm256_cvtph_ps(load<__m128i>(from + 2 * j)));
+#elif defined(__aarch64__)
+      for (; j + 4 <= dim; j += 4) store(to + j, vcvt_f32_f16(load<float16x4_t>(from + 2 * j)));
+#endif
+      for (; j < dim; ++j) to[j] = widen_float16(load<uint16_t>(from + 2 * j));
+      break;
+    case Type::bf16:
+      for (; j < dim; ++j) to[j] = widen_bfloat16(load<uint16_t>(from + 2 * j));
+      break;
+    case Type::i8:
+      for (; j < dim; ++j) to[j] = int8_t(from[j]);
+      break;
+    case Type::u8:
+      for (; j < dim; ++j) to[j] = uint8_t(from[j]);
+      break;
+    default:
+      memcpy(to, from, 4 * dim);
+  }
+}
+
+// The 32 partial sums are taken four vectors at a time, so that both kinds stay in registers.
+constexpr int kDoubles = kLanes / 2, kSumVectors = kPartialSums / kDoubles;
+
+SS_INLINE double fold(Doubles (&s)[kSumVectors]) {
+  SS_UNROLL for (int w = kSumVectors / 2; w; w /= 2) { SS_UNROLL for (int i = 0; i < w; ++i) s[i] += s[i + w]; }
+  double lanes[kDoubles];
+  store(lanes, s[0]);
+  SS_UNROLL for (int w = kDoubles / 2; w; w /= 2) { SS_UNROLL for (int i = 0; i < w; ++i) lanes[i] += lanes[i + w]; }
+  return lanes[0];
+}
+
+enum class Pair { none, product, difference };
+
+template <Pair kPair>
+SS_INLINE Sums canonical(const float* query, const float* row, int64_t dim) {
+  // The last, short round is padded with zeros, which change no sum.
+  const int64_t whole = dim / kPartialSums * kPartialSums;
+  float query_end[kPartialSums], row_end[kPartialSums];
+  if (whole < dim) {
+    for (int j = 0; j < kPartialSums; ++j) {
+      query_end[j] = whole + j < dim ? query[whole + j] : 0;
+      row_end[j] = whole + j < dim ? row[whole + j] : 0;
+    }
+  }
+  Doubles pairs[kSumVectors], squares[kSumVectors];
+  SS_UNROLL for (int part = 0; part < kSumVectors; part += 4) {
+    Doubles pair[4] = {}, square[4] = {};
+    const auto add = [&](const float* q, const float* x) __attribute__((always_inline)) {
+      SS_UNROLL for (int i = 0; i < 4; ++i) {
+        const Doubles a = load_widened(q + (part + i) * kDoubles), b = load_widened(x + (part + i) * kDoubles);
+        square[i] += b * b;
+        if (kPair == Pair::product) pair[i] += a * b;
+        if (kPair == Pair::difference) pair[i] = fused(a - b, a - b, pair[i]);
+      }
+    };
+    for (int64_t j = 0; j < whole; j += kPartialSums) add(query + j, row + j);
+    if (whole < dim) add(query_end, row_end);
+    SS_UNROLL for (int i = 0; i < 4; ++i) pairs[part + i] = pair[i], squares[part + i] = square[i];
+  }
+  return {fold(pairs), fold(squares)};
+}
+
+Sums canonical_sums(Metric metric, const float* query, const float* row, int64_t dim) {
+  return metric == Metric::l2 ? canonical<Pair::difference>(query, row, dim)
+                              : canonical<Pair::product>(query, row, dim);
+}
+
+double square(const float* row, int64_t dim) { return canonical<Pair::none>(row, row, dim).square; }
+
+float subtract_centre(const float* row, const float* centre, Centring centring, int64_t dim, float* v) {
+  // Magnitudes are compared as integers, which the compiler may vectorise.
+  int32_t largest = 0;
+  for (int64_t j = 0; j < dim; ++j) {
+    v[j] = centring.scale * row[j] - centring.shift * centre[j];
+    largest = greater(largest, bit_cast<int32_t>(v[j]) & 0x7fffffff);
+  }
+  return bit_cast<float>(largest);
+}
+
+void encode(const float* v, const float* centre, int64_t dim, Coding& coding, uint8_t* codes) {
+  // Adding this leaves the nearest integer, plus the offset, in the low byte.
+  constexpr float kRounder = 0x1.8p23f + kCodeOffset;
+  const int64_t pitch = code_pitch(dim);
+  if (coding.step == 0) {
+    memset(codes, kCodeOffset, pitch);
+    return;
+  }
+  const float inverse = 1 / coding.step;
+  Floats residuals{}, squares{}, products{};
+  const auto add = [&](int64_t j, Floats value, Floats mean) __attribute__((always_inline)) {
+    const Floats z = value * inverse, shifted = z + kRounder, r = z - (shifted - kRounder);
+    residuals += r * r;
+    squares += z * z;
+    products += value * mean;
+    store_bytes(codes + j, Ints(shifted) & 0xff);
+  };
+  int64_t j = 0;
+  for (; j + kLanes <= dim; j += kLanes) add(j, load<Floats>(v + j), load<Floats>(centre + j));
+  if (j < dim) add(j, load_first(v + j, dim - j), load_first(centre + j, dim - j));
+  if (dim < pitch) memset(codes + dim, kCodeOffset, pitch - dim);
+  coding.residual_square = sum(residuals);
+  coding.coded_square = sum(squares);
+  coding.centre_product = sum(products);
+}
+
+constexpr RowOps kOps{widen, canonical_sums, square, subtract_centre, encode};
+
+}  // namespace
+}  // namespace simsearch::cpu

@@ -1,0 +1,3 @@
+#include "row_ops_impl.h"
+
+const simsearch::cpu::RowOps simsearch::cpu::kPortableOps = kOps;

@@ -1,0 +1,46 @@
+// What a CPU kernel is: a scan of one block of rows against some queries.
+#pragma once
+
+#include "../bounds.h"
+
+namespace simsearch::cpu {
+
+constexpr int kRowGroup = 96;        // every kernel's rows at a time divides this
+constexpr int kRowPadding = 128;     // readable entries of Scan::row and Scan::terms past the last row
+constexpr int kQueryGroup = 32;      // every kernel's queries at a time divides this
+constexpr int kQueryAlign = 64;      // bytes that a packed query is padded to, with zeros
+constexpr int kScratchPerByte = 32;  // Scan::scratch, for each byte of a packed query
+
+struct Scan {
+  Metric metric;
+  int64_t dim;
+
+  int rows;
+  const char* const* row;  // float32 values or sketch codes
+  RowTerms* terms;         // a float32 scan writes these when it meets query 0
+
+  // Queries come in panels of `panel`, interleaved in words of four bytes. A panel of 1 is a plain row.
+  int first_query, end_query, panel;
+  int64_t query_bytes;
+  const char* queries;
+  const int32_t* bias;  // added to a sum of code products, it takes kCodeOffset out again
+  QueryFactors<const float*> factors;
+  const float* cutoffs;  // `keep` raises these
+
+  char* scratch;
+  // Takes a pair whose upper bound is not below its cutoff. It ignores rows and queries of the padding.
+  void (*keep)(const Scan& scan, int query, int row, float upper);
+  void* owner;
+};
+
+struct Scanner {
+  void (*scan)(const Scan&);
+  int few;    // up to this many queries come as plain rows
+  int panel;  // and more in panels of this many
+  // For a kernel that cannot take all codes from -127 to 127: the smallest step it can take for this query.
+  float (*least_step)(const float* v, int64_t dim) = nullptr;
+};
+
+extern const Scanner kScalar, kAvx2, kAvx2Int8, kAvx512Int8, kAmxInt8, kNeon, kNeonInt8, kNeonDotInt8;
+
+}  // namespace simsearch::cpu

@@ -1,0 +1,144 @@
+// Vectors as wide as the instruction set that the including file is compiled for. Everything here has internal
+// linkage, because the same name means different code in different files.
+#pragma once
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#include "../common.h"
+
+#define SS_UNROLL _Pragma("GCC unroll 32")
+
+namespace simsearch::cpu {
+namespace {
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16;
+#elif defined(__AVX2__)
+constexpr int kLanes = 8;
+#else
+constexpr int kLanes = 4;
+#endif
+
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));  // for sums that may wrap on the way
+using Doubles = double __attribute__((vector_size(4 * kLanes)));
+using Floats4 = float __attribute__((vector_size(16)));
+using Ints4 = int32_t __attribute__((vector_size(16)));
+using Words4 = uint32_t __attribute__((vector_size(16)));
+
+template <class V>
+SS_INLINE V load(const void* from) {
+  V v;
+  memcpy(&v, from, sizeof v);
+  return v;
+}
+
+template <class V>
+SS_INLINE void store(void* to, V v) {
+  memcpy(to, &v, sizeof v);
+}
+
+// The first `count` floats, then zeros.
+SS_INLINE Floats load_first(const float* from, int64_t count) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_loadu_ps(__mmask16((1u << count) - 1), from);
+#else
+  Floats v{};
+  for (int i = 0; i < kLanes; ++i) v[i] = i < count ? from[i] : 0;
+  return v;
+#endif
+}
+
+SS_INLINE Doubles load_widened(const float* from) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from));
+#elif defined(__AVX2__)
+  return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#else
+  return Doubles{from[0], from[1]};
+#endif
+}
+
+SS_INLINE Doubles fused(Doubles a, Doubles b, Doubles c) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_pd(a, b, c);
+#elif defined(__AVX2__)
+  return _mm256_fmadd_pd(a, b, c);
+#else
+  return Doubles{__builtin_fma(a[0], b[0], c[0]), __builtin_fma(a[1], b[1], c[1])};
+#endif
+}
+
+// The low byte of each lane, whose value is 0 to 255.
+SS_INLINE void store_bytes(uint8_t* to, Ints v) {
+#if defined(__AVX512F__)
+  store(to, _mm512_maskz_cvtepi32_epi8(0xffff, __m512i(v)));
+#elif defined(__AVX2__)
+  const __m128i words = _mm_packs_epi32(_mm256_castsi256_si128(__m256i(v)), _mm256_extracti128_si256(__m256i(v), 1));
+  _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_packus_epi16(words, words));
+#else
+  for (int i = 0; i < kLanes; ++i) to[i] = uint8_t(v[i]);
+#endif
+}
+
+// One bit for each lane in which a < b is false, as it is for NaN.
+SS_INLINE unsigned not_below(Floats4 a, Floats4 b) {
+#if defined(__x86_64__)
+  return _mm_movemask_ps(_mm_cmpnlt_ps(a, b));
+#else
+  const Ints4 bits = ~(a < b) & Ints4{1, 2, 4, 8};
+  return bits[0] | bits[1] | bits[2] | bits[3];
+#endif
+}
+
+#if defined(__AVX512F__)
+SS_INLINE unsigned not_below(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_NLT_UQ); }
+#elif defined(__AVX2__)
+SS_INLINE unsigned not_below(Floats a, Floats b) { return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_NLT_UQ)); }
+#endif
+
+// Adds a vector's groups of four lanes.
+template <class V>
+SS_INLINE auto fold_to_four(V v) {
+#if defined(__AVX512F__)
+  const auto half = __builtin_shufflevector(v, v, 0, 1, 2, 3, 4, 5, 6, 7) +
+                    __builtin_shufflevector(v, v, 8, 9, 10, 11, 12, 13, 14, 15);
+  return __builtin_shufflevector(half, half, 0, 1, 2, 3) + __builtin_shufflevector(half, half, 4, 5, 6, 7);
+#elif defined(__AVX2__)
+  return __builtin_shufflevector(v, v, 0, 1, 2, 3) + __builtin_shufflevector(v, v, 4, 5, 6, 7);
+#else
+  return v;
+#endif
+}
+
+SS_INLINE float sum(Floats v) {
+  const Floats4 four = fold_to_four(v);
+  return (four[0] + four[2]) + (four[1] + four[3]);
+}
+
+template <class V4>
+SS_INLINE void transpose(V4 (&v)[4]) {
+  const V4 a = __builtin_shufflevector(v[0], v[1], 0, 4, 1, 5), b = __builtin_shufflevector(v[0], v[1], 2, 6, 3, 7);
+  const V4 c = __builtin_shufflevector(v[2], v[3], 0, 4, 1, 5), d = __builtin_shufflevector(v[2], v[3], 2, 6, 3, 7);
+  v[0] = __builtin_shufflevector(a, c, 0, 1, 4, 5);
+  v[1] = __builtin_shufflevector(a, c, 2, 3, 6, 7);
+  v[2] = __builtin_shufflevector(b, d, 0, 1, 4, 5);
+  v[3] = __builtin_shufflevector(b, d, 2, 3, 6, 7);
+}
+
+// Lane i is the sum of v[i].
+template <class V>
+SS_INLINE auto sum_each(const V (&v)[4]) {
+  decltype(fold_to_four(v[0])) four[4] = {fold_to_four(v[0]), fold_to_four(v[1]), fold_to_four(v[2]),
+                                          fold_to_four(v[3])};
+  transpose(four);
+  return (four[0] + four[1]) + (four[2] + four[3]);
+}
+
+}  // namespace
+}  // namespace simsearch::cpu

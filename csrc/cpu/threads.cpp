@@ -1,0 +1,144 @@
+#include "threads.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <system_error>
+#include <vector>
+
+#include "float_mode.h"
+
+namespace simsearch::cpu {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Waking a sleeping thread takes tens of microseconds, so a thread waits this long for the next step before it sleeps.
+constexpr auto kSpin = std::chrono::microseconds(100);
+constexpr auto kInterruptPeriod = std::chrono::milliseconds(40);
+constexpr double kNanosecondsPerThread = 40e3;
+
+struct Stopped {};
+
+struct Job {
+  std::function<void()> work;
+  int seats;
+  std::atomic<int> running{0};
+};
+
+template <class Done>
+void spin_until(Done done) {
+  for (const auto end = Clock::now() + kSpin; !done() && Clock::now() < end;) std::this_thread::yield();
+}
+
+class Pool {
+ public:
+  // Never destroyed: its threads sleep through exit. A forked child has none of them, and starts a new pool.
+  static Pool& instance() {
+    static Pool* pool = (pthread_atfork(nullptr, nullptr, [] { pool = new Pool; }), new Pool);
+    return *pool;
+  }
+
+  void run(Job& job) {
+    const int seats = job.seats;
+    {
+      std::lock_guard lock(mutex_);
+      grow(seats);
+      open_.push_back(&job);
+      ++posted_;
+    }
+    for (int i = 0; i < seats; ++i) wake_.notify_one();
+    job.work();
+    std::unique_lock lock(mutex_);
+    open_.erase(std::remove(open_.begin(), open_.end(), &job), open_.end());
+    lock.unlock();
+    spin_until([&] { return job.running == 0; });
+    lock.lock();
+    finished_.wait(lock, [&] { return job.running == 0; });
+  }
+
+ private:
+  void grow(int workers) {
+    try {
+      for (; workers_ < workers; ++workers_) std::thread([this] { serve(); }).detach();
+    } catch (const std::system_error&) {
+      // At the process's limit on threads, those we have do the work.
+    }
+  }
+
+  void serve() {
+    std::unique_lock lock(mutex_);
+    for (;;) {
+      wake_.wait(lock, [&] { return !open_.empty(); });
+      Job& job = *open_.front();
+      if (--job.seats == 0) open_.erase(open_.begin());
+      ++job.running;
+      lock.unlock();
+      job.work();
+      lock.lock();
+      if (--job.running == 0) finished_.notify_all();
+      if (!open_.empty()) continue;
+      const uint64_t seen = posted_;
+      lock.unlock();
+      spin_until([&] { return posted_ != seen; });
+      lock.lock();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable wake_, finished_;
+  std::vector<Job*> open_;
+  std::atomic<uint64_t> posted_{0};
+  int workers_ = 0;
+};
+
+}  // namespace
+
+int Team::threads_for(double nanoseconds) const {
+  return int(std::clamp(nanoseconds / kNanosecondsPerThread, 1.0, double(threads_)));
+}
+
+void Team::run(int threads, const std::function<void()>& work) {
+  if (threads <= 1) {
+    DefaultFloatMode mode;
+    return work();
+  }
+  std::exception_ptr failure;
+  const auto guarded = [&] {
+    DefaultFloatMode mode;
+    try {
+      work();
+    } catch (const Stopped&) {
+    } catch (...) {
+      if (!stopped_.exchange(true)) failure = std::current_exception();
+    }
+  };
+  Job job{guarded, threads - 1};
+  Pool::instance().run(job);
+  if (failure) std::rethrow_exception(failure);
+}
+
+void Team::for_ranges(int64_t count, double nanoseconds_each, const std::function<void(int64_t, int64_t)>& work) {
+  const int threads = threads_for(count * nanoseconds_each);
+  const int64_t piece = std::max<int64_t>(1, std::min<int64_t>(1e6 / nanoseconds_each, count / (4 * threads)));
+  std::atomic<int64_t> next{0};
+  run(int(std::min<int64_t>(threads, count)), [&] {
+    for (int64_t begin; (begin = next.fetch_add(piece)) < count;) {
+      if (begin) poll();
+      work(begin, std::min(count, begin + piece));
+    }
+  });
+}
+
+void Team::poll() {
+  if (stopped_.load(std::memory_order_relaxed)) throw Stopped{};
+  if (!interrupt_ || std::this_thread::get_id() != caller_) return;
+  const auto now = Clock::now();
+  if (now < next_interrupt_) return;
+  if (next_interrupt_ != Clock::time_point{}) interrupt_();
+  next_interrupt_ = now + kInterruptPeriod;
+}
+
+}  // namespace simsearch::cpu
