@@ -1,0 +1,142 @@
+#include "batch.h"
+
+#include <algorithm>
+
+#include "../cpu/buffer.h"
+#include "../cpu/row_ops.h"
+#include "trace.h"
+
+namespace simsearch::gpu {
+namespace {
+
+constexpr int64_t kMaxQueries = 4096;
+constexpr int64_t kQueryTile = 128;
+constexpr int64_t kArrays = 9, kAlign = 256;
+
+int64_t fixed_bytes(int64_t dim, int64_t k) {
+  return 9 * code_pitch(dim) + sizeof(QueryState) + 8 + 2 * k * sizeof(Hit);
+}
+
+}  // namespace
+
+BatchShape shape_batches(const Workspace& workspace, int64_t queries, int64_t dim, int64_t k, int64_t wanted,
+                         int64_t rows) {
+  const int64_t room = workspace.batch_bytes() - kArrays * kAlign, fixed = fixed_bytes(dim, k);
+  rows = greater<int64_t>(rows, kTileRows);
+  if (fixed + kTileRows * int64_t(sizeof(Candidate)) > room) {
+    throw DeviceError("a query with k = " + std::to_string(k) + " and " + std::to_string(dim) +
+                      " dimensions needs more GPU memory than simsearch.configure(gpu_memory=...) allows");
+  }
+  int64_t size = std::clamp<int64_t>(room / (fixed + lesser(wanted, rows) * sizeof(Candidate)), 1, kMaxQueries);
+  if (size > kQueryTile) size -= size % kQueryTile;
+  const int64_t even = ceil_div(queries, ceil_div(queries, size));
+  size = lesser(queries, size > kQueryTile ? round_up(even, kQueryTile) : even);
+  // A few queries can afford room for far more candidates than they expect.
+  const int64_t capacity =
+      lesser<int64_t>(greater(wanted, (1 << 20) / size), (room / size - fixed) / sizeof(Candidate));
+  return {int(size), uint32_t(lesser(capacity, rows))};
+}
+
+Batch place_batch(Workspace& workspace, const Corpus& corpus, int queries, int64_t k, uint32_t capacity) {
+  Batch batch{};
+  batch.metric = corpus.metric;
+  batch.count = queries;
+  batch.dim = corpus.dim;
+  batch.pitch = code_pitch(corpus.dim);
+  batch.capacity = capacity;
+  batch.k = k;
+  const int64_t each = fixed_bytes(corpus.dim, k) + capacity * sizeof(Candidate);
+  char* next = workspace.batch.reserve<char>(queries * each + kArrays * kAlign);
+  const auto carve = [&](auto*& array, int64_t per_query) {
+    array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(next);
+    next += round_up(queries * per_query * sizeof *array, kAlign);
+  };
+  carve(batch.values, batch.pitch);
+  carve(batch.scaled, batch.pitch);
+  carve(batch.codes, batch.pitch);
+  carve(batch.states, 1);
+  carve(batch.cutoffs, 1);
+  carve(batch.counts, 1);
+  carve(batch.candidates, capacity);
+  carve(batch.best, k);
+  carve(batch.next_best, k);
+  return batch;
+}
+
+Rows stage_queries(Call& call, const Operand& queries, int64_t first, int64_t count) {
+  const Rows& rows = queries.rows;
+  if (queries.on_device) return rows.slice(first, count);
+  const int64_t bytes = rows.dim * size_of(storage_type(rows.type));
+  char* pinned = call.workspace.host_queries.reserve<char>(count * bytes);
+  call.team.for_ranges(count, bytes / 8.0, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) cpu::copy_row(rows.slice(first + i, 1), pinned + i * bytes);
+  });
+  return dense_rows(pinned, count, rows.dim, storage_type(rows.type));
+}
+
+void check_outcomes(const Outcome* outcomes, int count, int64_t first) {
+  unsigned long long bad_row = kNoRow;
+  for (int i = 0; i < count; ++i) {
+    if (!outcomes[i].finite) throw BadRow{BadRow::query, first + i};
+    bad_row = lesser(bad_row, outcomes[i].bad_row);
+  }
+  if (bad_row != kNoRow) throw BadRow{BadRow::corpus, int64_t(bad_row)};
+}
+
+HostCandidates::HostCandidates(Call& call, const Batch& batch) : call_(call), batch_(batch), counts_(batch.count) {
+  copy(counts_.data(), batch.counts, batch.count * sizeof(uint32_t), call.stream);
+  wait_for(call.stream);
+  for (uint32_t& count : counts_) {
+    if (count > batch.capacity) count = 0;
+    width_ = greater(width_, count);
+  }
+  if (width_ == 0) return;
+  lines_.resize(int64_t(width_) * batch.count);
+  const int64_t bytes = width_ * sizeof(Candidate);
+  copy_lines(lines_.data(), bytes, batch.candidates, batch.capacity * sizeof(Candidate), bytes, batch.count,
+             call.stream);
+  wait_for(call.stream);
+}
+
+void HostCandidates::send_back() {
+  const int64_t bytes = width_ * sizeof(Candidate);
+  copy_lines(batch_.candidates, batch_.capacity * sizeof(Candidate), lines_.data(), bytes, bytes, batch_.count,
+             call_.stream);
+  wait_for(call_.stream);
+}
+
+void HostRescorer::rescore(Call& call, const Corpus& corpus, const Batch& batch, const Slots& slots, bool all) {
+  Trace trace("rescore on the host");
+  if (values_.empty()) {
+    values_.resize(batch.count * batch.pitch);
+    copy(values_.data(), batch.values, values_.size() * sizeof(float), call.stream);
+  }
+  std::vector<QueryState> states(batch.count);
+  std::vector<float> cutoffs(batch.count);
+  copy(states.data(), batch.states, batch.count * sizeof(QueryState), call.stream);
+  copy(cutoffs.data(), batch.cutoffs, batch.count * sizeof(float), call.stream);
+  HostCandidates candidates(call, batch);
+
+  std::vector<std::pair<int, Candidate*>> chosen;
+  for (int query = 0; query < batch.count; ++query) {
+    const float bar = all ? cutoffs[query] : greater(cutoffs[query], states[query].bar);
+    for (Candidate *c = candidates.begin(query), *end = c + candidates.count(query); c < end; ++c) {
+      if (!(c->value < bar)) chosen.emplace_back(query, c);
+    }
+  }
+  const cpu::RowOps& ops = cpu::best_ops();
+  call.team.for_ranges(chosen.size(), 200 + 0.5 * batch.dim, [&](int64_t begin, int64_t end) {
+    cpu::Buffer<float> scratch(batch.dim);
+    for (int64_t i = begin; i < end; ++i) {
+      const auto [query, candidate] = chosen[i];
+      const int64_t slot = slots[candidate->row];
+      const float* row = cpu::read_row(ops, corpus.vector(slot), scratch.get());
+      const Sums sums = ops.canonical_sums(batch.metric, values_.data() + query * batch.pitch, row, batch.dim);
+      if (!is_finite(sums.square)) throw BadRow{BadRow::corpus, slot};
+      *candidate = {merit(batch.metric, sums, states[query].square), candidate->row | Candidate::kRescored};
+    }
+  });
+  candidates.send_back();
+}
+
+}  // namespace simsearch::gpu

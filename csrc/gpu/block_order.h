@@ -1,0 +1,98 @@
+// Selection and sorting by one block, for any number of items. They run inside the kernels that need them, one block
+// for each query, where a library's device-wide sort would cost launches and a round trip for the counts.
+#pragma once
+
+#include "wave.h"
+
+namespace simsearch::gpu {
+
+// Unsigned keys in the order of the floats. NaN is above all, and no float's key is 0.
+SS_DEVICE uint32_t key_of(float x) {
+  const uint32_t bits = bit_cast<uint32_t>(x);
+  return x != x ? ~0u : bits >> 31 ? ~bits : bits | 1u << 31;
+}
+
+SS_DEVICE float float_of(uint32_t key) { return bit_cast<float>(key >> 31 ? key & ~(1u << 31) : ~key); }
+
+struct Kth {
+  uint32_t key;
+  uint32_t wanted, ties;  // of the items that have this key, how many are among the k largest, and how many there are
+};
+
+// The k-th largest of key(0) ... key(count - 1), where 1 <= k <= count, by radix selection. Thread t is asked only for
+// items t, t + blockDim.x, ...
+template <class Key>
+SS_DEVICE Kth kth_largest(uint32_t count, uint32_t k, Key key) {
+  constexpr int kBins = 256, kBinsPerLane = kBins / kWave;
+  __shared__ uint32_t histogram[kBins];
+  __shared__ Kth found;
+  Kth kth{0, k, 0};
+  if (threadIdx.x < kBins) histogram[threadIdx.x] = 0;
+  __syncthreads();
+  for (int shift = 24; shift >= 0; shift -= 8) {
+    for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
+      const uint32_t item = key(i);
+      if ((item ^ kth.key) >> shift >> 8 == 0) atomicAdd(&histogram[item >> shift & 0xff], 1u);
+    }
+    __syncthreads();
+    if (threadIdx.x < kWave) {
+      uint32_t bins[kBinsPerLane], own = 0;
+      SS_UNROLL for (int i = 0; i < kBinsPerLane; ++i) {
+        own += bins[i] = histogram[kBins - 1 - (lane() * kBinsPerLane + i)];
+        histogram[kBins - 1 - (lane() * kBinsPerLane + i)] = 0;
+      }
+      uint32_t above = own;
+      SS_UNROLL for (int step = 1; step < kWave; step *= 2) {
+        const uint32_t other = shuffle(above, greater(lane() - step, 0));
+        if (lane() >= step) above += other;
+      }
+      above -= own;
+      SS_UNROLL for (int i = 0; i < kBinsPerLane; ++i) {
+        const uint32_t bin = kBins - 1 - (lane() * kBinsPerLane + i);
+        if (above < kth.wanted && kth.wanted <= above + bins[i])
+          found = {kth.key | bin << shift, kth.wanted - above, bins[i]};
+        above += bins[i];
+      }
+    }
+    __syncthreads();
+    kth = found;
+  }
+  return kth;
+}
+
+// Bitonic, in the form whose comparisons all point one way, so that the count need not be a power of two.
+SS_DEVICE void sort_hits(Hit* hits, int64_t count) {
+  for (int64_t size = 2; size < 2 * count; size *= 2) {
+    for (int64_t gap = size / 2; gap; gap /= 2) {
+      for (int64_t pair = threadIdx.x;; pair += blockDim.x) {
+        const int64_t low = 2 * pair - (pair & (gap - 1)), high = low ^ (2 * gap == size ? size - 1 : gap);
+        if (low >= count) break;
+        if (high >= count) continue;
+        const Hit a = hits[low], b = hits[high];
+        if (RanksBefore{}(b, a)) hits[low] = b, hits[high] = a;
+      }
+      __syncthreads();
+    }
+  }
+}
+
+// Moves the candidates that `keep` accepts to the front, and returns how many they are.
+template <class Keep>
+SS_DEVICE uint32_t compact(Candidate* candidates, uint32_t count, Keep keep) {
+  constexpr int kAtOnce = 4;
+  __shared__ uint32_t kept;
+  if (threadIdx.x == 0) kept = 0;
+  for (uint32_t first = 0; first < count; first += kAtOnce * blockDim.x) {
+    Candidate own[kAtOnce];
+    const auto place = [&](int i) { return first + i * blockDim.x + threadIdx.x; };
+    SS_UNROLL for (int i = 0; i < kAtOnce; ++i) own[i] = candidates[lesser(place(i), count - 1)];
+    __syncthreads();
+    SS_UNROLL for (int i = 0; i < kAtOnce; ++i) {
+      if (place(i) < count && keep(own[i])) candidates[atomicAdd(&kept, 1u)] = own[i];
+    }
+  }
+  __syncthreads();
+  return kept;
+}
+
+}  // namespace simsearch::gpu

@@ -1,0 +1,197 @@
+// Between scans: choosing what to rescore, and keeping the best k. One block for each query.
+#include <utility>
+
+#include "block_order.h"
+#include "steps.h"
+#include "trace.h"
+
+namespace simsearch::gpu {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+int threads_for(const Call& call, const Batch& batch) {
+  const bool idle_multiprocessors = batch.count <= 2 * call.workspace.info.multiprocessors;
+  return idle_multiprocessors && batch.capacity > 2048 ? kMaxThreads : kBlock;
+}
+
+SS_DEVICE Candidate* own_candidates(const Batch& batch) {
+  return batch.candidates + int64_t(blockIdx.x) * batch.capacity;
+}
+
+// None, if some were lost: that query is searched again anyway.
+SS_DEVICE uint32_t own_count(const Batch& batch) {
+  const uint32_t count = batch.counts[blockIdx.x];
+  return count <= batch.capacity ? count : 0;
+}
+
+__global__ void __launch_bounds__(kMaxThreads) set_bars_kernel(Batch batch) {
+  const Candidate* candidates = own_candidates(batch);
+  const uint32_t count = own_count(batch), k = uint32_t(batch.k);
+  float bar = -kInfinity;
+  if (count > k && 4 * k <= blockDim.x) {
+    // The k-th largest of the threads' maxima is a little below the true one, and takes one pass.
+    uint32_t largest = 0;
+    SS_UNROLL_BY(4)
+    for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) largest = greater(largest, key_of(candidates[i].value));
+    bar = float_of(kth_largest(blockDim.x, k, [&](uint32_t) { return largest; }).key);
+  } else if (count > k) {
+    bar = float_of(kth_largest(count, k, [&](uint32_t i) { return key_of(candidates[i].value); }).key);
+  }
+  if (threadIdx.x == 0) batch.states[blockIdx.x].bar = bar;
+}
+
+// The hits that compete for the best k: those kept so far, and the rescored candidates that reach the threshold.
+class Contenders {
+ public:
+  static constexpr uint32_t kListed = 2560;
+
+  SS_DEVICE Contenders(const Batch& batch, const Segment& segment, const QueryState& state, uint32_t candidates)
+      : segment_(segment),
+        best_(batch.best + blockIdx.x * batch.k),
+        candidates_(own_candidates(batch)),
+        kept_(state.kept),
+        threshold_(state.threshold) {
+    // Usually they are few among many candidates, and are listed in shared memory for the passes that follow.
+    __shared__ uint32_t keys[kListed], places[kListed], found;
+    if (threadIdx.x == 0) found = 0;
+    __syncthreads();
+    SS_UNROLL_BY(4) for (uint32_t place = threadIdx.x; place < kept_ + candidates; place += blockDim.x) {
+      const uint32_t key = key_at(place);
+      const uint32_t i = key ? atomicAdd(&found, 1u) : kListed;
+      if (i < kListed) keys[i] = key, places[i] = place;
+    }
+    __syncthreads();
+    count = found;
+    span = count <= kListed ? count : kept_ + candidates;
+    keys_ = count <= kListed ? keys : nullptr;
+    places_ = places;
+  }
+
+  // For i below `span`. The key is 0 where there is no contender.
+  SS_DEVICE uint32_t key(uint32_t i) const { return keys_ ? keys_[i] : key_at(i); }
+  SS_DEVICE int64_t id(uint32_t i) const {
+    const uint32_t place = keys_ ? places_[i] : i;
+    return place < kept_ ? best_[place].id : segment_.id(candidates_[place - kept_].row & ~Candidate::kRescored);
+  }
+
+  uint32_t count, span;
+
+ private:
+  SS_DEVICE uint32_t key_at(uint32_t place) const {
+    if (place < kept_) return key_of(best_[place].merit);
+    const Candidate candidate = candidates_[place - kept_];
+    return candidate.row & Candidate::kRescored && candidate.value >= threshold_ ? key_of(candidate.value) : 0;
+  }
+
+  const Segment& segment_;
+  const Hit* best_;
+  const Candidate* candidates_;
+  uint32_t kept_;
+  float threshold_;
+  const uint32_t *keys_, *places_;
+};
+
+// Among the contenders that tie at the k-th merit, the last id that still has a place.
+SS_DEVICE int64_t last_tied_id(const Contenders& contenders, const Kth& kth) {
+  constexpr uint64_t kReverse = ~uint64_t(0) >> 1;  // lower ids get higher keys
+  const auto id_key = [&](uint32_t i) { return contenders.key(i) == kth.key ? contenders.id(i) ^ kReverse : 0; };
+  const Kth high = kth_largest(contenders.span, kth.wanted, [&](uint32_t i) { return uint32_t(id_key(i) >> 32); });
+  const Kth low = kth_largest(contenders.span, high.wanted, [&](uint32_t i) {
+    const uint64_t key = id_key(i);
+    return key >> 32 == high.key ? uint32_t(key) : 0;
+  });
+  return int64_t((uint64_t(high.key) << 32 | low.key) ^ kReverse);
+}
+
+__global__ void __launch_bounds__(kMaxThreads) merge_kernel(Batch batch, Segment segment) {
+  __shared__ uint32_t placed;
+  QueryState& state = batch.states[blockIdx.x];
+  const uint32_t arrived = batch.counts[blockIdx.x], count = own_count(batch), k = uint32_t(batch.k);
+  float threshold = state.threshold;
+  const bool lost = arrived > batch.capacity || state.overflow;
+  if (threadIdx.x == 0) placed = 0;
+  const Contenders contenders(batch, segment, state, count);
+
+  Kth kth{1, 0, 0};
+  int64_t last_id = INT64_MAX;
+  if (contenders.count >= k) {
+    kth = kth_largest(contenders.span, k, [&](uint32_t i) { return contenders.key(i); });
+    if (kth.ties > kth.wanted) last_id = last_tied_id(contenders, kth);
+    threshold = float_of(kth.key);
+  }
+  Hit* best = batch.next_best + blockIdx.x * batch.k;
+  for (uint32_t i = threadIdx.x; i < contenders.span; i += blockDim.x) {
+    const uint32_t key = contenders.key(i);
+    if (key < kth.key) continue;
+    const int64_t id = contenders.id(i);
+    if (key > kth.key || id <= last_id) best[atomicAdd(&placed, 1u)] = {float_of(key), id};
+  }
+
+  const float raised = lost ? kInfinity : cutoff(batch.metric, state.terms, threshold);
+  const uint32_t left = compact(own_candidates(batch), count, [&](const Candidate& candidate) {
+    return !(candidate.row & Candidate::kRescored) && !(candidate.value < raised);
+  });
+  if (threadIdx.x != 0) return;
+  if (arrived > batch.capacity) state.overflow = greater(state.overflow, arrived);
+  state.threshold = threshold;
+  state.kept = placed;
+  batch.cutoffs[blockIdx.x] = raised;
+  batch.counts[blockIdx.x] = left;
+}
+
+__global__ void __launch_bounds__(kMaxThreads)
+    finish_kernel(Batch batch, const uint32_t* picks, float* scores, int64_t* ids, Outcome* outcomes) {
+  constexpr int kShared = 1024;
+  __shared__ Hit shared[kShared];
+  const QueryState& state = batch.states[blockIdx.x];
+  if (threadIdx.x == 0) {
+    outcomes[blockIdx.x] = {state.bad_row, state.overflow, is_finite(state.square),
+                            state.terms.kind == QueryTerms::zero};
+  }
+  const int64_t kept = state.kept, first = (picks ? picks[blockIdx.x] : blockIdx.x) * batch.k;
+  Hit* hits = batch.best + blockIdx.x * batch.k;
+  if (kept <= kShared) {
+    for (int i = threadIdx.x; i < kept; i += blockDim.x) shared[i] = hits[i];
+    hits = shared;
+    __syncthreads();
+  }
+  sort_hits(hits, kept);
+  for (int64_t i = threadIdx.x; i < kept; i += blockDim.x) {
+    scores[first + i] = score_of(batch.metric, hits[i].merit);
+    ids[first + i] = hits[i].id;
+  }
+}
+
+__global__ void __launch_bounds__(kMaxThreads) keep_in_range_kernel(Batch batch) {
+  const float threshold = batch.states[blockIdx.x].threshold;
+  const uint32_t left = compact(own_candidates(batch), own_count(batch), [&](const Candidate& candidate) {
+    return candidate.row & Candidate::kRescored && candidate.value >= threshold;
+  });
+  if (threadIdx.x == 0) batch.counts[blockIdx.x] = left;
+}
+
+}  // namespace
+
+void set_bars(Call& call, const Batch& batch) {
+  Trace trace("select");
+  launch(set_bars_kernel, batch.count, threads_for(call, batch), call.stream, batch);
+}
+
+void merge(Call& call, Batch& batch, const Segment& segment) {
+  Trace trace("merge");
+  launch(merge_kernel, batch.count, threads_for(call, batch), call.stream, batch, segment);
+  std::swap(batch.best, batch.next_best);
+}
+
+void finish(Call& call, const Batch& batch, const uint32_t* picks, float* scores, int64_t* ids, Outcome* outcomes) {
+  Trace trace("sort");
+  const int threads = batch.k <= 128 ? 64 : threads_for(call, batch);
+  launch(finish_kernel, batch.count, threads, call.stream, batch, picks, scores, ids, outcomes);
+}
+
+void keep_in_range(Call& call, const Batch& batch) {
+  launch(keep_in_range_kernel, batch.count, threads_for(call, batch), call.stream, batch);
+}
+
+}  // namespace simsearch::gpu

@@ -1,0 +1,124 @@
+// Canonical scores on the device, a wave for each pair.
+#include "readers.h"
+#include "steps.h"
+#include "trace.h"
+
+namespace simsearch::gpu {
+namespace {
+
+template <class Reader>
+SS_DEVICE float merit_of_row(const Batch& batch, const Segment& segment, int query, int row) {
+  const float* values = batch.values + query * batch.pitch;
+  const char* vector = segment.vector(row);
+  const Sums sums = canonical_sums(
+      batch.metric, int(batch.dim), [&](int j) { return values[j]; },
+      [&](int j) { return Reader::one(segment.vectors, vector, j); });
+  QueryState& state = batch.states[query];
+  if (is_usable(segment.vectors, vector, sums.square)) return merit(batch.metric, sums, state.square);
+  if (lane() == 0) atomicMin(&state.bad_row, static_cast<unsigned long long>(segment.id(row)));
+  return -kInfinity;
+}
+
+// The waves of `shares` blocks deal a query's candidates among them like cards.
+template <class Reader>
+__global__ void __launch_bounds__(kBlock) rescore_kernel(Batch batch, Segment segment, int shares, bool all) {
+  const int query = blockIdx.x / shares, waves = shares * (kBlock / kWave);
+  const uint32_t count = batch.counts[query];
+  if (count > batch.capacity) return;
+  const float bar = all ? batch.cutoffs[query] : greater(batch.cutoffs[query], batch.states[query].bar);
+  Candidate* candidates = batch.candidates + int64_t(query) * batch.capacity;
+  for (uint32_t first = blockIdx.x % shares * (kBlock / kWave) + threadIdx.x / kWave; first < count;
+       first += waves * kWave) {
+    const uint32_t own = first + lane() * waves;
+    Candidate candidate = own < count ? candidates[own] : Candidate{};
+    const bool chosen = own < count && !(candidate.value < bar);
+    for (uint64_t lanes = ballot(chosen); lanes; lanes &= lanes - 1) {
+      const int holder = __ffsll(static_cast<long long>(lanes)) - 1;
+      const float value = merit_of_row<Reader>(batch, segment, query, int(shuffle(candidate.row, holder)));
+      if (lane() == holder) candidate.value = value;
+    }
+    if (chosen) candidates[own] = {candidate.value, candidate.row | Candidate::kRescored};
+  }
+}
+
+__global__ void __launch_bounds__(kBlock) mend_matrix_kernel(Batch batch, Segment segment) {
+  for_each_by_wave(segment.count, [&](int64_t row) {
+    if (!ballot(batch.matrix[row] == kInfinity || batch.dim > kMaxFloatDim)) return;
+    for (int query = 0; query < batch.count; ++query) {
+      const float value = merit_of_row<AnyReader>(batch, segment, query, int(row));
+      if (lane() == 0) batch.matrix[query * batch.matrix_pitch + row] = value;
+    }
+  });
+}
+
+SS_DEVICE float pair_cosine(const Rows& a, const Rows& b, int64_t i, double a_square, Sums sums) {
+  if (!is_usable(a, a.row(i), a_square)) return -kInfinity;
+  return is_usable(b, b.row(i), sums.square) ? merit(Metric::cosine, sums, a_square) : kInfinity;
+}
+
+__global__ void __launch_bounds__(kBlock) reduce_pairs_kernel(Rows a, Rows b, float* out) {
+  for_each_by_wave(a.count, [&](int64_t i) {
+    const auto x = [&](int j) { return AnyReader::one(a, a.row(i), j); };
+    const auto y = [&](int j) { return AnyReader::one(b, b.row(i), j); };
+    const double square = canonical_sums(Metric::dot, int(a.dim), x, x).square;
+    const Sums sums = canonical_sums(Metric::dot, int(a.dim), x, y);
+    if (lane() == 0) out[i] = pair_cosine(a, b, i, square, sums);
+  });
+}
+
+// A block for each pair. Its waves add their sums in whatever order they finish, so the last bit may vary.
+__global__ void __launch_bounds__(kBlock) atomic_pairs_kernel(Rows a, Rows b, float* out) {
+  __shared__ double totals[3];
+  for (int64_t i = blockIdx.x; i < a.count; i += gridDim.x) {
+    if (threadIdx.x == 0) totals[0] = totals[1] = totals[2] = 0;
+    __syncthreads();
+    double sums[3] = {};
+    for (int j = threadIdx.x; j < a.dim; j += kBlock) {
+      const double x = AnyReader::one(a, a.row(i), j), y = AnyReader::one(b, b.row(i), j);
+      sums[0] += x * x, sums[1] += x * y, sums[2] += y * y;
+    }
+    SS_UNROLL for (int s = 0; s < 3; ++s) {
+      const double sum = lane_sum(sums[s]);
+      if (lane() == 0) atomicAdd(&totals[s], sum);
+    }
+    __syncthreads();
+    if (threadIdx.x == 0) out[i] = pair_cosine(a, b, i, totals[0], {totals[1], totals[2]});
+  }
+}
+
+__global__ void find_bad_pair_kernel(const float* scores, int64_t count, unsigned long long* first) {
+  const int64_t i = int64_t(blockIdx.x) * kBlock + threadIdx.x;
+  if (i < count && fabsf(scores[i]) == kInfinity)
+    atomicMin(first, static_cast<unsigned long long>(2 * i + (scores[i] > 0)));
+}
+
+}  // namespace
+
+void rescore(Call& call, const Batch& batch, const Segment& segment, bool all) {
+  Trace trace("rescore");
+  const int64_t to_fill_device = ceil_div(8 * call.workspace.info.multiprocessors, batch.count);
+  const int64_t worth_having = ceil_div(all ? batch.capacity : lesser<int64_t>(batch.capacity, 16 * batch.k), 32);
+  const int shares = int(lesser(greater<int64_t>(to_fill_device, batch.k / 64), worth_having));
+  with_reader(segment.vectors, [&](auto reader) {
+    launch(rescore_kernel<decltype(reader)>, int64_t(batch.count) * shares, kBlock, call.stream, batch, segment, shares,
+           all);
+  });
+}
+
+void mend_matrix(Call& call, const Batch& batch, const Segment& segment) {
+  launch(mend_matrix_kernel, blocks_for_waves(segment.count), kBlock, call.stream, batch, segment);
+}
+
+void reduce_pairs(Call& call, const Rows& a, const Rows& b, float* out) {
+  launch(reduce_pairs_kernel, blocks_for_waves(a.count), kBlock, call.stream, a, b, out);
+}
+
+void add_pairs_atomically(Call& call, const Rows& a, const Rows& b, float* out) {
+  launch(atomic_pairs_kernel, lesser<int64_t>(a.count, 1 << 20), kBlock, call.stream, a, b, out);
+}
+
+void find_bad_pair(Call& call, const float* scores, int64_t count, unsigned long long* first) {
+  launch(find_bad_pair_kernel, ceil_div(count, kBlock), kBlock, call.stream, scores, count, first);
+}
+
+}  // namespace simsearch::gpu

@@ -1,0 +1,128 @@
+// Coding rows and queries (see bounds.h) on the device, a wave for each.
+#include "readers.h"
+#include "steps.h"
+#include "trace.h"
+
+namespace simsearch::gpu {
+namespace {
+
+// load(chunk) gives four elements. The second pass finds them in the cache.
+template <class Load>
+SS_DEVICE Coding encode(Load load, Centring centring, const float* centre, int dim, int8_t* codes) {
+  const int chunks = (dim + 3) / 4;
+  const Four<float>* means = reinterpret_cast<const Four<float>*>(centre);
+  const auto centred = [&](float x, float mean) { return fmaf(centring.scale, x, -(centring.shift * mean)); };
+
+  float largest = 0;
+  SS_UNROLL_BY(3) for (int chunk = lane(); chunk < chunks; chunk += kWave) {
+    const Four<float> x = load(chunk), mean = means[chunk];
+    SS_UNROLL for (int i = 0; i < 4; ++i) largest = fmaxf(largest, fabsf(centred(x.v[i], mean.v[i])));
+  }
+  Coding coding{};
+  coding.largest = lane_max(largest);
+  coding.step = code_step(coding.largest);
+
+  constexpr float kRounder = 0x1.8p23f;  // adding this leaves the nearest integer in the low byte
+  const float inverse = coding.step ? 1 / coding.step : 0;
+  float residuals = 0, squares = 0, products = 0;
+  uint32_t* words = reinterpret_cast<uint32_t*>(codes);
+  SS_UNROLL_BY(3) for (int chunk = lane(); chunk < chunks; chunk += kWave) {
+    const Four<float> x = load(chunk), mean = means[chunk];
+    uint32_t word = 0;
+    SS_UNROLL for (int i = 0; i < 4; ++i) {
+      const float v = centred(x.v[i], mean.v[i]), z = v * inverse, shifted = z + kRounder, r = z - (shifted - kRounder);
+      residuals = fmaf(r, r, residuals);
+      squares = fmaf(z, z, squares);
+      products = fmaf(v, mean.v[i], products);
+      word |= (bit_cast<uint32_t>(shifted) & 0xff) << 8 * i;
+    }
+    words[chunk] = word;
+  }
+  if (chunks + lane() < code_pitch(dim) / 4) words[chunks + lane()] = 0;
+  coding.residual_square = lane_sum(residuals);
+  coding.coded_square = lane_sum(squares);
+  coding.centre_product = lane_sum(products);
+  return coding;
+}
+
+template <class Load>
+SS_DEVICE double sum_of_squares(Load load, int dim) {
+  double square = 0;
+  SS_UNROLL_BY(6) for (int chunk = lane(); 4 * chunk < dim; chunk += kWave) {
+    const Four<float> x = load(chunk);
+    SS_UNROLL for (int i = 0; i < 4; ++i) square = fma(double(x.v[i]), double(x.v[i]), square);
+  }
+  return lane_sum(square);
+}
+
+template <class Reader>
+__global__ void __launch_bounds__(kBlock) sketch_kernel(Metric metric, Segment segment, const float* centre,
+                                                        int8_t* codes, RowTerms* terms, unsigned long long* bad_row) {
+  const int dim = int(segment.vectors.dim);
+  for_each_by_wave(segment.count, [&](int64_t row) {
+    if (!segment.admits(int(row))) return;
+    const char* vector = segment.vector(int(row));
+    const auto load = [&](int chunk) { return Reader::four(segment.vectors, vector, chunk); };
+    const double square = sum_of_squares(load, dim);
+    const Coding coding = encode(load, centring(metric, square), centre, dim, codes + row * code_pitch(dim));
+    if (lane() != 0) return;
+    const bool usable = is_usable(segment.vectors, vector, square);
+    terms[row] = usable ? sketch_row_terms(metric, square, coding, dim) : always_survives();
+    if (!usable && bad_row) atomicMin(bad_row, static_cast<unsigned long long>(segment.id(int(row))));
+  });
+}
+
+__global__ void __launch_bounds__(kBlock) prepare_kernel(Batch batch, Rows queries, const uint32_t* picks,
+                                                         const float* centre, float threshold, float trust) {
+  const int query = blockIdx.x, dim = int(batch.dim);
+  const char* source = queries.row(picks ? picks[query] : query);
+  float* values = batch.values + query * batch.pitch;
+  float* scaled = batch.scaled + query * batch.pitch;
+  for (int j = threadIdx.x; j < batch.pitch; j += kBlock) values[j] = j < dim ? AnyReader::one(queries, source, j) : 0;
+  __syncthreads();
+  const auto value = [&](int j) { return values[j]; };
+  const double square = canonical_sums(Metric::dot, dim, value, value).square,
+               scale = query_scale(batch.metric, square);
+  for (int j = threadIdx.x; j < batch.pitch; j += kBlock) scaled[j] = float(values[j] * scale);
+  __syncthreads();
+  if (threadIdx.x >= kWave) return;
+
+  QueryTerms terms;
+  if (centre) {
+    const auto chunks_of = [](const float* x) {
+      return [x](int c) { return reinterpret_cast<const Four<float>*>(x)[c]; };
+    };
+    const double centre_square = sum_of_squares(chunks_of(centre), dim);
+    const Coding coding = encode(chunks_of(scaled), {1, 1}, centre, dim, batch.codes + query * batch.pitch);
+    terms = sketch_query_terms(batch.metric, square, coding, centre_square, dim, trust);
+  } else {
+    terms = float_query_terms(batch.metric, square, dim, trust);
+  }
+  if (threadIdx.x != 0) return;
+  // A bad query, and in a top-k search a zero one, keep nothing. The host deals with both.
+  const bool usable = is_usable(queries, source, square);
+  if (!usable) terms = {{}, QueryTerms::zero, 0};
+  if (!usable || (batch.k && terms.kind == QueryTerms::zero)) threshold = kInfinity;
+  batch.states[query] = {terms, usable ? square : double(kInfinity), kNoRow, threshold, -kInfinity, 0, 0};
+  batch.cutoffs[query] = cutoff(batch.metric, terms, threshold);
+  batch.counts[query] = 0;
+}
+
+}  // namespace
+
+void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const uint32_t* picks, const float* centre,
+                     float threshold, float trust) {
+  Trace trace("prepare");
+  launch(prepare_kernel, batch.count, kBlock, call.stream, batch, queries, picks, centre, threshold, trust);
+}
+
+void sketch_segment(Call& call, Metric metric, const Segment& segment, const float* centre, int8_t* codes,
+                    RowTerms* terms, unsigned long long* bad_row) {
+  Trace trace("sketch");
+  with_reader(segment.vectors, [&](auto reader) {
+    launch(sketch_kernel<decltype(reader)>, blocks_for_waves(segment.count), kBlock, call.stream, metric, segment,
+           centre, codes, terms, bad_row);
+  });
+}
+
+}  // namespace simsearch::gpu

@@ -1,0 +1,52 @@
+// The launches around a scan, in the order that a search makes them. All are asynchronous.
+#pragma once
+
+#include "views.h"
+#include "workspace.h"
+
+namespace simsearch::gpu {
+
+// sketch.cu
+
+// Reads the queries (`picks` chooses among them), and readies them for a scan of the sketch about `centre` or, where
+// that is null, for a float32 scan. `threshold` is the merit they start with.
+void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const uint32_t* picks, const float* centre,
+                     float threshold, float trust);
+
+// `centre` is padded with zeros to code_pitch(dim). A row that is not usable always survives, and lowers *bad_row to
+// its id where that is given.
+void sketch_segment(Call& call, Metric metric, const Segment& segment, const float* centre, int8_t* codes,
+                    RowTerms* terms, unsigned long long* bad_row);
+
+// gather.cu
+
+// Copies the picked rows of a sketch.
+void gather_sketch(Call& call, const Segment& from, int64_t pitch, int8_t* codes, RowTerms* terms);
+// Copies rows `first` to `first + count` as adjacent elements of `type`: float32, or their own storable type.
+void gather_vectors(Call& call, const Segment& from, int first, int count, Type type, void* to);
+void clear_bytes(Call& call, uint8_t* bytes, const uint32_t* places, int64_t count);
+
+// refine.cu
+
+// Sets each query's bar so that about its k most promising candidates reach it.
+void set_bars(Call& call, const Batch& batch);
+// Moves the rescored candidates into the best k, raises the cutoffs, and drops the candidates that are beaten.
+void merge(Call& call, Batch& batch, const Segment& segment);
+// Sorts the best k into row picks[i] (or i) of the results. With k = 0, it only reports the outcomes.
+void finish(Call& call, const Batch& batch, const uint32_t* picks, float* scores, int64_t* ids, Outcome* outcomes);
+// Keeps only the rescored candidates that reach the threshold.
+void keep_in_range(Call& call, const Batch& batch);
+
+// rescore.cu
+
+// Rescores the candidates that reach their cutoff and, unless `all`, their bar.
+void rescore(Call& call, const Batch& batch, const Segment& segment, bool all);
+// Gives canonical scores to the rows of batch.matrix that a float32 scan could not estimate.
+void mend_matrix(Call& call, const Batch& batch, const Segment& segment);
+// Cosines of row i with row i. A pair with a bad first row gets -infinity, and one with a bad second row +infinity.
+void reduce_pairs(Call& call, const Rows& a, const Rows& b, float* out);
+void add_pairs_atomically(Call& call, const Rows& a, const Rows& b, float* out);
+// Lowers *first to twice the number of the first infinite score, plus one if it is positive.
+void find_bad_pair(Call& call, const float* scores, int64_t count, unsigned long long* first);
+
+}  // namespace simsearch::gpu

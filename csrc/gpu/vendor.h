@@ -1,0 +1,130 @@
+// All that the shared GPU code knows of CUDA, HIP and the CPU emulator.
+#pragma once
+
+#if defined(SIMSEARCH_HIP)
+#include <hip/hip_runtime.h>
+#else
+#include <cuda_runtime.h>
+#endif
+
+#include <string>
+
+#include "../errors.h"
+#include "../rows.h"
+
+#if defined(SIMSEARCH_HIP)
+#define GPU(name) hip##name
+#define SS_VENDOR "HIP"
+#else
+#define GPU(name) cuda##name
+#define SS_VENDOR "CUDA"
+#endif
+
+#define SS_DEVICE __device__ __forceinline__
+#if defined(SIMSEARCH_EMULATED_WAVE)
+#define SS_UNROLL
+#define SS_UNROLL_BY(n)
+#else
+#define SS_PRAGMA(text) _Pragma(#text)
+#define SS_UNROLL SS_PRAGMA(unroll)
+#define SS_UNROLL_BY(n) SS_PRAGMA(unroll n)
+#endif
+
+namespace simsearch::gpu {
+
+using StreamHandle = GPU(Stream_t);
+
+#if defined(SIMSEARCH_HIP)
+using DeviceProperties = hipDeviceProp_t;
+inline hipError_t allocate_pinned(void** memory, size_t bytes) { return hipHostMalloc(memory, bytes, 0); }
+inline hipError_t free_pinned(void* memory) { return hipHostFree(memory); }
+#else
+using DeviceProperties = cudaDeviceProp;
+inline cudaError_t allocate_pinned(void** memory, size_t bytes) { return cudaHostAlloc(memory, bytes, 0); }
+inline cudaError_t free_pinned(void* memory) { return cudaFreeHost(memory); }
+#endif
+
+inline void check(GPU(Error_t) error, const char* doing) {
+  if (error == GPU(Success)) return;
+  (void)GPU(GetLastError)();  // or the next launch would report it again
+  throw DeviceError(std::string(SS_VENDOR " failed while ") + doing + ": " + GPU(GetErrorString)(error));
+}
+
+inline void check_launch() { check(GPU(GetLastError)(), "launching a kernel"); }
+
+#if defined(__CUDACC__) || defined(__HIP__) || defined(SIMSEARCH_EMULATED_WAVE)
+
+// One host build serves cards of both widths, so host code must not use this.
+#if defined(SIMSEARCH_EMULATED_WAVE)
+constexpr int kWave = SIMSEARCH_EMULATED_WAVE;
+#elif defined(__AMDGCN_WAVEFRONT_SIZE)
+constexpr int kWave = __AMDGCN_WAVEFRONT_SIZE;
+#elif defined(__GFX9__)
+constexpr int kWave = 64;
+#else
+constexpr int kWave = 32;
+#endif
+
+// Every lane of a wave must reach each of these.
+#if defined(__CUDACC__)
+template <class T>
+SS_DEVICE T shuffle(T value, int lane) {
+  return __shfl_sync(~0u, value, lane);
+}
+template <class T>
+SS_DEVICE T shuffle_xor(T value, int mask) {
+  return __shfl_xor_sync(~0u, value, mask);
+}
+SS_DEVICE uint64_t ballot(bool vote) { return __ballot_sync(~0u, vote); }
+#else
+template <class T>
+SS_DEVICE T shuffle(T value, int lane) {
+  return __shfl(value, lane);
+}
+template <class T>
+SS_DEVICE T shuffle_xor(T value, int mask) {
+  return __shfl_xor(value, mask);
+}
+SS_DEVICE uint64_t ballot(bool vote) { return __ballot(vote); }
+#endif
+
+// Adds the products of four signed bytes.
+SS_DEVICE int dot4(int a, int b, int sum) {
+#if defined(__CUDA_ARCH__)
+  return __dp4a(a, b, sum);
+#elif defined(__GFX11__) || defined(__GFX12__)
+  return __builtin_amdgcn_sudot4(true, a, true, b, sum, false);
+#elif defined(__AMDGCN__) && !defined(__gfx900__) && !defined(__gfx1010__)
+  return __builtin_amdgcn_sdot4(a, b, sum, false);
+#else
+  for (int i = 0; i < 32; i += 8) sum += int8_t(a >> i) * int8_t(b >> i);
+  return sum;
+#endif
+}
+
+SS_DEVICE float widen_half(uint16_t bits) {
+#if defined(__CUDA_ARCH__)
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+#elif defined(__AMDGCN__)
+  return bit_cast<_Float16>(bits);
+#else
+  return widen_float16(bits);
+#endif
+}
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), int64_t blocks, int threads, StreamHandle stream, Arguments... arguments) {
+  if (blocks == 0) return;
+#if defined(SIMSEARCH_EMULATED_WAVE)
+  (void)stream;
+  emulator::launch(blocks, threads, [&] { kernel(arguments...); });
+#else
+  kernel<<<unsigned(blocks), threads, 0, stream> > >(arguments...);
+#endif
+  check_launch();
+}
+#endif
+
+}  // namespace simsearch::gpu

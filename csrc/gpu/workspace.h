@@ -1,0 +1,80 @@
+// What one device keeps between calls, so that a warm call allocates nothing, and the state of one call.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "../cpu/threads.h"
+#include "resources.h"
+
+namespace simsearch::gpu {
+
+struct ScanWork;
+using ScanFunction = void (*)(const ScanWork&);
+
+struct DeviceInfo {
+  std::string name;
+  int major, minor, multiprocessors;
+};
+
+int device_count();
+DeviceInfo device_info(int device);
+int64_t free_memory(int device);
+// Throws unless this build has code that the current device can run.
+void check_code_for_device();
+
+// Calls take turns with it. Its buffers grow on demand, each up to its share of `scratch` bytes.
+struct Workspace {
+  Workspace(int device, int64_t scratch);
+  ~Workspace();
+
+  int64_t batch_bytes() const { return scratch / 2; }      // `batch`: queries, candidates and the best so far
+  int64_t sketch_bytes() const { return scratch / 4; }     // `sketch`: codes made or gathered for this call
+  int64_t incoming_bytes() const { return scratch / 16; }  // each of `incoming`, and `spare`
+
+  int device;
+  int64_t scratch;
+  DeviceInfo info;
+  Stream compute, transfer;
+  DeviceMemory batch, sketch, incoming[2], spare, filter, centre;
+  Event incoming_free[2];
+  PinnedMemory host_queries, host_results;
+
+  struct Staging {
+    PinnedMemory memory;
+    Event sent;
+  } staging[3];
+  int next_staging = 0;
+
+  std::shared_ptr<void> library;       // a vendor library's handle
+  ScanFunction matrix_scan = nullptr;  // the best that this device has, once it has been looked up
+};
+
+class Call {
+ public:
+  // `stream` is the caller's, where any of its arrays are on the device.
+  Call(Workspace& workspace, StreamHandle stream, cpu::Team& team)
+      : workspace(workspace), stream(stream), team(team), on_device_(workspace.device) {}
+  // A call that fails may leave work in flight, on buffers that the next one reuses.
+  ~Call();
+
+  using Fill = std::function<void(int64_t begin, int64_t end, char* to)>;
+
+  // Sends `count` items through pinned buffers, which several threads fill while the previous one travels. Work queued
+  // on `stream` afterwards sees them. The caller makes sure that nothing still reads the destination.
+  void upload(void* to, int64_t count, int64_t item_bytes, const Fill& fill);
+  void upload(void* to, const void* from, int64_t bytes);
+
+  // Notes queued work, and when enough has piled up waits for it, so that the call can be interrupted.
+  void pace(double nanoseconds);
+
+  Workspace& workspace;
+  StreamHandle stream;
+  cpu::Team& team;
+
+ private:
+  OnDevice on_device_;
+  double queued_ = 0;
+};
+
+}  // namespace simsearch::gpu
