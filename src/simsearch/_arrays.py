@@ -1,0 +1,152 @@
+"""Takes in the caller's vectors without copying them, and checks their shape and type."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from . import _cpu
+from ._dtypes import BFLOAT16, FLOAT32, STORABLE, Array, DType, storage_dtype, widen
+from ._libraries import Library, Torch, library_of
+
+_VENDORS = {2: "cuda", 13: "cuda", 10: "hip"}  # by DLPack's device type
+
+
+class DeviceArray:
+    """A view of an array on a GPU."""
+
+    __slots__ = ("_capsule", "device", "library", "ndim", "shape", "source", "view")
+
+    def __init__(self, source: Any, library: Library) -> None:
+        self.source = source
+        self.library = library
+        self.shape: tuple[int, ...] = tuple(source.shape)
+        self.ndim = len(self.shape)
+        self._capsule = library.capsule(source)
+        self.view, vendor, number = _cpu.describe_dlpack(self._capsule)
+        self.device: tuple[str, int] = (_VENDORS[vendor], number)
+
+    @property
+    def dtype(self) -> DType:
+        """The type that it would be stored as."""
+        storable = list(STORABLE.values())
+        return storable[self.view[-1]] if self.view[-1] < len(storable) else FLOAT32
+
+    def to_host(self) -> Array:
+        return _readable(self.library.to_host(self.source), "an array")
+
+
+Vectors: TypeAlias = Array | DeviceArray
+
+
+def _readable(array: Array, name: str) -> Array:
+    if array.dtype.kind in "fiub" and array.dtype.isbuiltin != 2:
+        return array
+    if array.dtype == BFLOAT16 or array.dtype.name == "bfloat16":
+        return array.view(BFLOAT16)
+    raise TypeError(f"{name} must hold real numbers, but its dtype is {array.dtype}")
+
+
+def _on_gpu(value: Any, library: Library) -> bool:
+    if isinstance(library, Torch):
+        return bool(value.is_cuda)
+    try:
+        return value.__dlpack_device__()[0] in _VENDORS
+    except TypeError:  # Arrow says this of every array that is not flat
+        return False
+
+
+def _take(value: Any, name: str) -> Vectors:
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked values; fill them, or leave rows out with mask=")
+    library = None if isinstance(value, np.ndarray) else library_of(value)
+    if library and _on_gpu(value, library):
+        array = DeviceArray(value, library)
+        if array.view[-1] < 0:
+            raise TypeError(f"{name} must hold real numbers, but its dtype is {value.dtype}")
+        return array
+    try:
+        if isinstance(library, Torch):
+            return _readable(library.to_host(value), name)
+        if library and not hasattr(value, "__array__"):
+            return _readable(np.from_dlpack(value), name)
+        values = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be rows of numbers, all of one length: {error}") from None
+    if values.dtype == object and values.ndim == 0:
+        raise TypeError(f"{name} must be an array or a list of numbers, but got {type(value).__name__}")
+    return _readable(values, name)
+
+
+def as_vectors(value: Any, name: str, dim: int | None = None, against: str = "", *, single: bool = True) -> Vectors:
+    """A matrix or, if `single` allows, one vector. `against` names what has the `dim` that it must match."""
+    array = value if type(value) is np.ndarray and value.dtype is FLOAT32 else _take(value, name)
+    shape = array.shape
+    if len(shape) != 2 and not (single and len(shape) == 1):
+        wanted = "a vector or a matrix" if single else "a matrix"
+        raise ValueError(f"{name} must be {wanted} of shape (rows, dim), but its shape is {shape}")
+    if shape[-1] != dim:
+        if dim is not None:
+            raise ValueError(f"{name} has dimension {shape[-1]} (shape {shape}), but {against} has dimension {dim}")
+        if shape[-1] == 0:
+            raise ValueError(f"{name} must have a dimension of 1 or more, but its shape is {shape}")
+    return array
+
+
+def row_count(vectors: Vectors) -> int:
+    return vectors.shape[0] if vectors.ndim == 2 else 1
+
+
+def item_bytes(vectors: Vectors) -> int:
+    return storage_dtype(vectors.dtype).itemsize
+
+
+def on_host(vectors: Vectors) -> Array:
+    return vectors.to_host() if isinstance(vectors, DeviceArray) else vectors
+
+
+def host_values(value: Any) -> Array:
+    """A mask or ids, from any kind of array."""
+    library = None if isinstance(value, np.ndarray) else library_of(value)
+    return library.to_host(value) if library else np.asarray(value)
+
+
+def like(queries: Any, values: Any) -> Any:
+    """Gives a NumPy result the kind and the device of the queries."""
+    library = library_of(queries) if isinstance(values, np.ndarray) and type(queries) is not np.ndarray else None
+    return library.from_host(values, queries) if library else values
+
+
+def _unusable(rows: Array) -> Array:
+    if rows.dtype == BFLOAT16:
+        rows = widen(rows)
+    with np.errstate(all="ignore"):
+        rounded = rows.astype(np.float32)
+    # By bits, since a caller who flushes denormals to zero changes what compares equal.
+    vanished = ~(rounded.view(np.uint32) << 1).any(axis=1) & rows.any(axis=1)
+    unusable: Array = ~np.isfinite(rounded).all(axis=1) | vanished
+    return unusable
+
+
+def bad_row_error(vectors: Vectors, name: str, row: int, mask: Array | None = None) -> ValueError:
+    """For a row that a scan refused. Scans go in any order, so on the host an earlier row is looked for."""
+    if isinstance(vectors, DeviceArray):
+        values = vectors.library.to_host(vectors.source[row] if vectors.ndim == 2 else vectors.source)
+    else:
+        matrix = np.atleast_2d(vectors)
+        step = max(1, 2**20 // matrix.shape[1])
+        for first in range(0, row, step):
+            unusable = _unusable(matrix[first : min(first + step, row)])
+            if mask is not None:
+                unusable &= mask[first : first + len(unusable)]
+            if unusable.any():
+                row = first + int(unusable.argmax())
+                break
+        values = matrix[row]
+    if values.dtype.kind == "V":
+        values = widen(values.view(BFLOAT16))
+    if np.isfinite(values).all():
+        largest = np.abs(values).max()
+        return ValueError(f"{name} row {row} does not fit float32 (its largest magnitude is {largest}); rescale it")
+    column = int(np.isfinite(values).argmin())
+    found = "NaN" if np.isnan(values[column]) else "infinity"
+    return ValueError(f"{name} row {row} has {found} in column {column}, but every value must be finite")

@@ -1,0 +1,78 @@
+"""Checks of the arguments that are not vectors."""
+
+import math
+import numbers
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ._arrays import host_values
+from ._dtypes import Array
+
+# In the order of Metric in csrc/common.h, which is also that of the file format.
+METRICS = ("cosine", "dot", "l2")
+LARGEST_ID = 2**63 - 1
+
+
+class IdRangeError(ValueError):
+    """An id that int64 cannot hold."""
+
+
+def check_count(value: Any, name: str, least: int = 1) -> int:
+    if type(value) is not int:
+        if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
+            raise TypeError(f"{name} must be an integer, but got {value!r}")
+        try:
+            value = operator.index(value)
+        except TypeError:
+            raise TypeError(f"{name} must be an integer, but got {value!r}") from None
+    if value < least:
+        raise ValueError(f"{name} must be {least} or more, but got {value}")
+    return value  # type: ignore[no-any-return]
+
+
+def check_metric(metric: Any) -> str:
+    if not isinstance(metric, str) or metric not in METRICS:
+        raise ValueError(f"metric must be one of {', '.join(METRICS)}, but got {metric!r}")
+    return metric
+
+
+def check_threshold(threshold: Any) -> float:
+    if getattr(threshold, "ndim", None) == 0:
+        threshold = threshold.item()
+    if isinstance(threshold, bool) or not isinstance(threshold, numbers.Real):
+        raise TypeError(f"threshold must be a number, but got {threshold!r}")
+    if math.isnan(threshold):
+        raise ValueError("threshold must be a number, but got NaN")
+    return float(threshold)
+
+
+def check_mask(mask: Any, rows: int) -> Array:
+    """A copy, so that the caller cannot change which rows pass after they have been counted."""
+    values = host_values(mask)
+    if values.dtype != bool and values.size:
+        raise TypeError(f"mask must hold bools, but its dtype is {values.dtype}")
+    if values.shape != (rows,):
+        raise ValueError(f"mask must have one bool for each of the {rows} rows, but its shape is {values.shape}")
+    return values.astype(bool)
+
+
+def check_ids(ids: Any, name: str, *, drop_impossible: bool = False) -> Array:
+    """One id or many, as a flat int64 array. With `drop_impossible`, those that int64 cannot hold are left out."""
+    if isinstance(ids, Iterable) and not isinstance(ids, list | str | bytes) and not hasattr(ids, "shape"):
+        ids = list(ids)
+    values = host_values(ids)
+    if values.ndim > 1:
+        raise ValueError(f"{name} must be a flat list of ids, but its shape is {values.shape}")
+    if values.dtype.kind == "i" or not values.size:
+        return np.array(values, np.int64, ndmin=1)
+    # NumPy makes floats or objects of a list whose integers do not all fit one type.
+    listed = ids if isinstance(ids, list) else values.reshape(-1).tolist()
+    if values.dtype.kind != "u" and not all(type(i) is int or isinstance(i, np.integer) for i in listed):
+        raise TypeError(f"{name} must hold integer ids, but its dtype is {values.dtype}")
+    possible = [int(i) for i in listed if -LARGEST_ID - 1 <= int(i) <= LARGEST_ID]
+    if len(possible) < len(listed) and not drop_impossible:
+        raise IdRangeError(f"{name} must fit int64, but got {max(map(int, listed), key=abs)}")
+    return np.array(possible, np.int64)

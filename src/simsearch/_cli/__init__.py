@@ -1,0 +1,57 @@
+"""The `simsearch` command. Each subcommand is a module with `add_arguments(parser)` and `run(arguments)`."""
+
+import argparse
+import importlib
+import os
+import sys
+from typing import NoReturn
+
+from .. import __version__
+
+_COMMANDS = {
+    "demo": "search 200,000 vectors with every kernel that runs here, and check the answers",
+    "info": "show the version, instruction sets and devices",
+    "llm": "measure and serve LLM engines",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}\n")
+
+
+def _run(command: str, argv: list[str]) -> int:
+    if command == "llm":
+        status: int = importlib.import_module("simsearch.llm._cli").main(argv)
+        return status
+    from .._errors import DeviceError
+
+    try:
+        module = importlib.import_module(f".{command}", __name__)
+        parser = _Parser(prog=f"simsearch {command}", description=_COMMANDS[command])
+        module.add_arguments(parser)
+        status = module.run(parser.parse_args(argv))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as when piped into `head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    except (ValueError, TypeError, OSError, ImportError, MemoryError, DeviceError) as error:
+        print(f"simsearch {command}: {' '.join(str(error).splitlines()) or type(error).__name__}", file=sys.stderr)
+        return 2
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    if argv and argv[0] in _COMMANDS:
+        return _run(argv[0], argv[1:])
+    parser = _Parser(prog="simsearch", description="Exact vector search.")
+    parser.add_argument("--version", action="version", version=f"simsearch {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    parser.parse_args(argv)
+    parser.print_help(sys.stderr)
+    return 2

@@ -1,0 +1,46 @@
+"""simsearch info"""
+
+import argparse
+
+from .. import __version__, _cpu, _dispatch
+from .._backends import CPU_KERNELS, Backend, backends
+from .._errors import DeviceError
+from .._settings import settings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    pass
+
+
+def _describe(backend: Backend) -> list[str]:
+    if backend.obstacle():
+        return [f"not available: {backend.obstacle()}"]
+    module = backend.module()
+    lines = [f"built for {module.ARCHITECTURES}"]
+    for number in range(backend.count()):
+        try:
+            name, major, minor = module.describe(number)
+            free = module.free_memory(number)
+            lines.append(f"{backend.vendor}:{number} is {name} ({major}.{minor}), with {free / 1e9:.1f} GB free")
+            table = backend.kernels(number, with_cublas=True).values()
+            lines.append(f"kernels: {', '.join(kernel.name for kernel in table if not kernel.obstacle)}")
+            lines += [f"no {kernel.name}: {kernel.obstacle}" for kernel in table if kernel.obstacle]
+        except DeviceError as error:
+            lines.append(f"not available: {error}")
+    return lines
+
+
+def run(arguments: argparse.Namespace) -> int:
+    sections = {
+        "version": [__version__],
+        "profile": [_dispatch.profile().name],
+        "cpu": [
+            f"{settings.threads_for()} threads; instruction sets: {', '.join(_cpu.instruction_sets()) or 'baseline'}",
+            f"kernels: {', '.join(kernel.name for kernel in CPU_KERNELS.values() if not kernel.obstacle)}",
+        ],
+        **{vendor: _describe(backend) for vendor, backend in backends.items()},
+    }
+    for title, lines in sections.items():
+        for i, line in enumerate(lines):
+            print(f"{'' if i else title:<9}{line}")
+    return 0

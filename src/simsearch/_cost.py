@@ -1,0 +1,101 @@
+"""The cost model: a pure function of the work and a machine's profile."""
+
+import math
+from typing import NamedTuple
+
+ROW_OVERHEAD = 48  # what handling a row costs beyond its elements, in elements
+
+
+class Work(NamedTuple):
+    queries: int
+    rows: int
+    dim: int
+    k: int
+    item_bytes: int = 4
+    indexed: bool = False  # the rows have a sketch
+    on_gpu: bool = False  # the rows are there already
+    streamed: bool = False  # an index that is too large to stay there
+
+
+class Rates(NamedTuple):
+    """Nanoseconds for each of the quantities that `quantities` counts."""
+
+    call: float
+    query: float  # element of a query
+    hit: float  # element of a row that is rescored
+    read: float  # byte of the corpus, or element where it is sketched or only its sketch is read
+    multiply: float  # multiply-add
+
+
+class Profile(NamedTuple):
+    """One machine. The CPU's rates are one thread's, and `speedup` is what `threads` of them gain."""
+
+    name: str
+    threads: int
+    speedup: Rates
+    wake: float  # nanoseconds to get them going
+    cpu: dict[str, Rates]  # by route: "floats", "sketching", "index"
+    gpu: dict[str, Rates]  # the same, and "streamed floats" and "streamed sketching"; empty if never measured
+    upload: float  # nanoseconds for each byte from the host
+    start: float  # nanoseconds to start the GPU
+    crossover_dim: int | None = None  # where set, this decides single queries on host data
+
+
+class Estimate(NamedTuple):
+    seconds: float
+    sketch: bool
+
+
+def quantities(work: Work, route: str, on_gpu: bool) -> Rates:
+    width = work.dim + ROW_OVERHEAD
+    k = max(1, min(work.k, work.rows))
+    hits = k * (1 + math.log(max(1, work.rows) / k)) if work.rows else 0
+    # Beyond a few queries, a kernel multiplies whole panels or tiles of them.
+    few, panel = (4, 64) if on_gpu else (4, 16)
+    if on_gpu and route.endswith("floats"):
+        few, panel = 32, 128
+    multiplied = work.queries if work.queries <= few else -(-work.queries // panel) * panel
+    return Rates(
+        call=1,
+        query=work.queries * width,
+        hit=work.queries * hits * (width + 200),
+        read=work.rows * width * (1 if route == "index" else work.item_bytes),
+        multiply=multiplied * work.rows * width,
+    )
+
+
+def cpu_seconds(profile: Profile, work: Work, route: str, threads: int) -> float:
+    parts = [rate * count for rate, count in zip(profile.cpu[route], quantities(work, route, False), strict=True)]
+    share = (threads - 1) / max(1, profile.threads - 1)
+    together = sum(
+        part / min(threads, 1 + (gain - 1) * share) for part, gain in zip(parts, profile.speedup, strict=True)
+    )
+    return min(sum(parts), profile.wake + together) * 1e-9
+
+
+def gpu_seconds(profile: Profile, work: Work, route: str) -> float:
+    parts = [rate * count for rate, count in zip(profile.gpu[route], quantities(work, route, True), strict=True)]
+    return (sum(parts) + (work.rows * work.dim * profile.upload if work.streamed else 0)) * 1e-9
+
+
+def routes(work: Work, on_gpu: bool) -> dict[str, bool]:
+    """The ways to do the work on one side, and whether each scans a sketch."""
+    if work.indexed:
+        return {"index": True}
+    prefix = "streamed " if on_gpu and not work.on_gpu else ""
+    return {f"{prefix}floats": False, f"{prefix}sketching": True}
+
+
+def on_cpu(profile: Profile, work: Work, threads: int) -> Estimate:
+    return min(Estimate(cpu_seconds(profile, work, route, threads), s) for route, s in routes(work, False).items())
+
+
+def on_gpu(profile: Profile, work: Work) -> Estimate:
+    """Once the GPU has started and, for an index, holds it."""
+    return min(Estimate(gpu_seconds(profile, work, route), sketch) for route, sketch in routes(work, True).items())
+
+
+def setup_seconds(profile: Profile, work: Work, started: bool) -> float:
+    """What the GPU costs once: its start, and the copy of an index."""
+    copied = work.rows * work.dim * (work.item_bytes + 1) if work.indexed and not work.on_gpu else 0
+    return ((0 if started else profile.start) + (500e3 + copied * profile.upload if copied else 0)) * 1e-9

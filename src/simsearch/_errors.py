@@ -1,0 +1,21 @@
+"""Exceptions. The extension modules raise all but FormatError by name."""
+
+
+class DeviceError(RuntimeError):
+    """A device or kernel that was asked for by name cannot run."""
+
+    __module__ = "simsearch"
+
+
+class FormatError(ValueError):
+    """A file is damaged, or is not of a kind that this release reads."""
+
+    __module__ = "simsearch"
+
+
+class BadRowError(Exception):
+    """(0 for the queries or 1 for the corpus, a row). The caller knows the argument's name, and rewords it."""
+
+
+class TooManyResultsError(Exception):
+    """A range search passed its limit."""

@@ -1,0 +1,125 @@
+"""What differs between torch, CuPy and other DLPack producers. None is imported unless the caller has done so."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from ._dtypes import BFLOAT16, Array
+
+
+class Library:
+    """Any producer of DLPack tensors. Results for its arrays are NumPy's."""
+
+    makes_arrays = False
+
+    def capsule(self, array: Any) -> Any:
+        # The producer orders its work before the default stream, which `stream` then names.
+        return array.__dlpack__()
+
+    def stream(self, device: int) -> int:
+        """The caller's current stream."""
+        return 0
+
+    def wait(self, device: int) -> None:
+        """Waits for that stream, for a call that runs on another."""
+
+    def to_host(self, array: Any) -> Array:
+        return np.asarray(array)
+
+    def from_host(self, values: Array, like: Any) -> Any:
+        return values
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> tuple[Any, int]:
+        """A new device array, and its address."""
+        raise TypeError(f"cannot make arrays like a {type(like).__name__}")
+
+    def copy(self, array: Any) -> Any:
+        """A copy on the same device, or None."""
+        return None
+
+
+class Torch(Library):
+    makes_arrays = True
+
+    def __init__(self) -> None:
+        self.torch = sys.modules["torch"]
+
+    def capsule(self, array: Any) -> Any:
+        if array.requires_grad or array.is_neg():
+            array = array.detach().resolve_neg()
+        return self.torch.utils.dlpack.to_dlpack(array)
+
+    def stream(self, device: int) -> int:
+        return int(self.torch.cuda.current_stream(device).cuda_stream)
+
+    def wait(self, device: int) -> None:
+        self.torch.cuda.current_stream(device).synchronize()
+
+    def to_host(self, array: Any) -> Array:
+        array = array.detach().resolve_conj().resolve_neg().cpu()
+        values: Array
+        if array.dtype == self.torch.bfloat16:
+            values = array.view(self.torch.int16).numpy().view(BFLOAT16)
+        else:
+            values = array.numpy()
+        return values
+
+    def from_host(self, values: Array, like: Any) -> Any:
+        return self.torch.from_numpy(values).to(like.device)
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> tuple[Any, int]:
+        array = like.new_empty(shape, dtype=getattr(self.torch, dtype))
+        return array, array.data_ptr()
+
+    def copy(self, array: Any) -> Any:
+        return array.detach().clone(memory_format=self.torch.contiguous_format)
+
+
+class CuPy(Library):
+    makes_arrays = True
+
+    def __init__(self) -> None:
+        self.cupy = sys.modules["cupy"]
+
+    def capsule(self, array: Any) -> Any:
+        return array.__dlpack__(stream=-1)  # no ordering is needed: the search runs on the caller's stream
+
+    def stream(self, device: int) -> int:
+        return int(self.cupy.cuda.get_current_stream(device).ptr)
+
+    def wait(self, device: int) -> None:
+        self.cupy.cuda.get_current_stream(device).synchronize()
+
+    def to_host(self, array: Any) -> Array:
+        values: Array = self.cupy.asnumpy(array)
+        return values
+
+    def from_host(self, values: Array, like: Any) -> Any:
+        with like.device:
+            return self.cupy.asarray(values)
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> tuple[Any, int]:
+        with like.device:
+            array = self.cupy.empty(shape, dtype)
+        return array, array.data.ptr
+
+    def copy(self, array: Any) -> Any:
+        with array.device:
+            return array.copy(order="C")
+
+
+_BY_TYPE: dict[type, Library | None] = {}
+
+
+def library_of(array: object) -> Library | None:
+    """None for what does not speak DLPack."""
+    kind = type(array)
+    if kind not in _BY_TYPE:
+        if isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ())):
+            _BY_TYPE[kind] = Torch()
+        elif isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
+            _BY_TYPE[kind] = CuPy()
+        else:
+            _BY_TYPE[kind] = Library() if hasattr(kind, "__dlpack_device__") else None
+    return _BY_TYPE[kind]

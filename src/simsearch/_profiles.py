@@ -1,0 +1,108 @@
+"""Machine profiles: the built-in ones, and the cache of this machine's own."""
+
+import hashlib
+import json
+import math
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+from . import __version__, _cpu
+from ._atomic import replacing
+from ._backends import BEST_CPU
+from ._cost import Profile, Rates
+
+_MULTIPLY = {"scalar": 0.17, "avx2-int8": 0.010, "avx512-int8": 0.005, "amx-int8": 0.0015, "neon-int8": 0.017}
+
+# Our own kernels on a server core and an H100.
+DEFAULT = Profile(
+    name="default",
+    threads=16,
+    speedup=Rates(1, 4, 12, 9, 13),
+    wake=60e3,
+    cpu={
+        "floats": Rates(8e3, 2, 0.25, 0.09, 0.028),
+        "sketching": Rates(150e3, 3, 0.4, 0.17, _MULTIPLY.get(BEST_CPU.name, 0.01)),
+        "index": Rates(5e3, 3, 0.4, 0.07, _MULTIPLY.get(BEST_CPU.name, 0.01)),
+    },
+    gpu={
+        "floats": Rates(90e3, 0.02, 0.002, 0.00032, 4.5e-5),
+        "sketching": Rates(350e3, 0.02, 0.003, 0.00045, 2e-6),
+        "index": Rates(70e3, 0.02, 0.003, 0.00032, 2e-6),
+        "streamed floats": Rates(120e3, 0.3, 0.004, 0.03, 4.5e-5),
+        "streamed sketching": Rates(350e3, 0.3, 0.006, 0.03, 2e-6),
+    },
+    upload=0.04,
+    start=500e6,
+)
+
+# The reference study's laptop: 16 ns an element on the CPU, 32 microseconds a call on the GPU, and batches 22 times
+# faster there. It measured a GPU win from 3,072 dimensions on, and a loss up to 1,536.
+REFERENCE = Profile(
+    name="reference",
+    threads=1,
+    speedup=Rates(1, 1, 1, 1, 1),
+    wake=0,
+    cpu=dict.fromkeys(DEFAULT.cpu, Rates(700, 0, 0, 0, 16)),
+    gpu=dict.fromkeys(DEFAULT.gpu, Rates(32e3, 0, 0, 0, 16 / 22)),
+    upload=0,
+    start=0,
+    crossover_dim=3000,
+)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def _hardware() -> str:
+    """Tells machines apart without starting a GPU."""
+    model = next((line for line in _read(Path("/proc/cpuinfo")).splitlines() if line.startswith("model name")), "")
+    cards = [_read(path).partition("\n")[0] for path in sorted(Path("/proc/driver/nvidia/gpus").glob("*/information"))]
+    cards += [_read(path) for path in sorted(Path("/sys/class/drm").glob("card?/device/device"))]
+    visible = [os.environ.get(f"{vendor}_VISIBLE_DEVICES") for vendor in ("CUDA", "HIP")]
+    return repr([__version__, platform.machine(), model, os.cpu_count(), _cpu.instruction_sets(), cards, visible])
+
+
+def cache_path() -> Path:
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = os.environ.get("SIMSEARCH_CACHE_DIR") or os.path.join(caches, "simsearch")
+    return Path(folder, f"profile-{hashlib.sha256(_hardware().encode()).hexdigest()[:16]}.json")
+
+
+def store(profile: Profile) -> None:
+    path = cache_path()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        file.write(json.dumps({"hardware": _hardware(), "profile": profile._asdict()}, indent=1).encode())
+
+
+def _amount(value: Any, least: float = 0) -> float:
+    if not least <= value < math.inf:
+        raise ValueError(value)
+    return float(value)
+
+
+def cached() -> Profile | None:
+    """None if there is no cache, or it is damaged, or of other hardware or another version."""
+    try:
+        stored = json.loads(_read(cache_path()))
+        fields = stored["profile"]
+        if stored["hardware"] != _hardware():
+            return None
+        return Profile(
+            name="calibrated",
+            threads=int(_amount(fields["threads"], 1)),
+            speedup=Rates(*(_amount(gain, 1) for gain in fields["speedup"])),
+            cpu={route: Rates(*map(_amount, fields["cpu"][route])) for route in DEFAULT.cpu},
+            gpu={route: Rates(*map(_amount, fields["gpu"][route])) for route in DEFAULT.gpu},
+            wake=_amount(fields["wake"]),
+            upload=_amount(fields["upload"]),
+            start=_amount(fields["start"]),
+        )
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
+        return None

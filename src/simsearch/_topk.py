@@ -1,0 +1,87 @@
+"""One-shot search of an array."""
+
+from typing import Any
+
+import numpy as np
+
+from . import _cpu, _dispatch
+from ._arrays import DeviceArray, Vectors, as_vectors, bad_row_error, item_bytes, like, on_host, row_count
+from ._checks import check_count, check_mask, check_metric
+from ._dtypes import Array
+from ._errors import BadRowError, DeviceError
+from ._gpu import Gpu
+from ._jobs import Job, Target, TopK, gpu_queries
+from ._results import SearchResult
+from ._settings import settings
+from ._state import bare_corpus
+
+
+def data_device(*arrays: Vectors) -> tuple[str, int] | None:
+    """The GPU of the first of these that is on one."""
+    return next((array.device for array in arrays if isinstance(array, DeviceArray)), None)
+
+
+def work_of(queries: Vectors, corpus: Vectors, passing: int, k: int) -> tuple[Any, ...]:
+    on_gpu = isinstance(corpus, DeviceArray)
+    return row_count(queries), passing, corpus.shape[-1], min(k, passing), item_bytes(corpus), False, on_gpu
+
+
+def array_target(gpu: Gpu, metric: str, corpus: Vectors, mask: Array | None, passing: int) -> Target:
+    rows, dim = row_count(corpus), corpus.shape[-1]
+    if isinstance(corpus, DeviceArray) and gpu.holds(corpus):
+        return Target(bare_corpus(gpu.module, metric, rows, dim, None), corpus.view, corpus, mask, passing)
+    return Target(bare_corpus(gpu.module, metric, rows, dim, on_host(corpus)), None, None, mask, passing)
+
+
+def search_array(
+    job: Job, queries: Any, corpus: Any, metric: str, mask: Any, device: Any, kernel: Any, threads: Any
+) -> tuple[Any, ...]:
+    rows = as_vectors(corpus, "corpus", single=False)
+    count, dim = rows.shape
+    wanted = as_vectors(queries, "queries", dim, "corpus")
+    metric, threads = check_metric(metric), settings.threads_for(threads)
+    mask = None if mask is None else check_mask(mask, count)
+    passing = count if mask is None else int(np.count_nonzero(mask))
+    work = work_of(wanted, rows, passing, job.k)
+    request = _dispatch.check_request(device, kernel)
+    route = _dispatch.choose(work, threads, request, kernel, data_device(rows), _dispatch.one_shot_ledger)
+    try:
+        if (gpu := route.gpu) and passing and work[0]:
+            try:
+                with gpu.lock:
+                    target = array_target(gpu, metric, rows, mask, passing)
+                    found = job.on_gpu(gpu, target, gpu_queries(gpu, wanted), route.kernel.number, threads)
+                return tuple(like(queries, part) for part in found)
+            except DeviceError as error:
+                route = _dispatch.fall_back(route, error, work, threads)
+        host = bare_corpus(_cpu, metric, count, dim, on_host(rows) if passing and work[0] else None)
+        number = 0 if route.gpu else route.kernel.number
+        return tuple(like(queries, part) for part in job.on_cpu(host, on_host(wanted), mask, passing, number, threads))
+    except BadRowError as error:
+        side, row = error.args
+        raise (bad_row_error(rows, "corpus", row, mask) if side else bad_row_error(wanted, "queries", row)) from None
+
+
+def topk(
+    queries: Any,
+    corpus: Any,
+    k: int = 10,
+    *,
+    metric: str = "cosine",
+    mask: Any = None,
+    device: str = "auto",
+    kernel: str = "auto",
+    threads: int | None = None,
+) -> SearchResult:
+    """The exact k best rows of `corpus` for each query: best score first, and among equal scores the lowest row.
+
+    queries: one vector, giving results of shape (k,), or a matrix, giving (queries, k). With fewer than k rows to
+        choose from, the results are narrower.
+    metric: "cosine", "dot", or "l2", for which the score is the distance and the smallest is best.
+    mask: one bool for each row. Rows with False are left out.
+
+    Scores and ids have the same bits on every device and kernel. To search one corpus more than once, use an Index.
+    """
+    return SearchResult(
+        *search_array(TopK(check_count(k, "k")), queries, corpus, metric, mask, device, kernel, threads)
+    )
