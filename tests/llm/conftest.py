@@ -155,6 +155,11 @@ def require(found, what):
     return found
 
 
+@pytest.fixture
+def openssl():
+    return require(shutil.which("openssl"), "the openssl program")
+
+
 @pytest.fixture(scope="session")
 def smol():
     """The folder of SmolLM2-135M-Instruct."""

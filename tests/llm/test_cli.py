@@ -23,7 +23,9 @@ def test_run_writes_the_documented_result_and_never_the_key(fake, cli, tmp_path,
     assert result["output_tokens_per_s"] == pytest.approx(6 * result["requests_per_s"])
     for name in ("ttft_ms", "itl_ms", "e2e_ms", "queue_ms"):
         assert 0 <= result[name]["p50"] <= result[name]["p95"] <= result[name]["p99"] <= result[name]["max"]
-    assert len(result["requests"]) == 5 and result["settings"]["load"]["rate"] == 100 and result["versions"]["aiohttp"]
+    assert (
+        len(result["requests"]) == 5 and result["settings"]["load"]["rate"] == 100 and result["versions"]["httptools"]
+    )
     # The server echoed the key, and sent markup and a terminal escape.
     assert "Bearer *** <script>alert(1)</script> [/bold]" in done.stderr and "\x1b[2J" not in done.stderr
     assert "hush-hush" not in out.read_text() + done.stdout + done.stderr

@@ -56,6 +56,10 @@ def test_a_closed_loop_starts_each_clock_when_a_user_is_free(fake):
     assert [record["scheduled_s"] >= 0.05 for record in result["requests"]] == [False, False, True, True, True, True]
 
 
+def test_more_users_than_requests_is_remarked(fake):
+    assert warned(measure(fake.behave(), 2, concurrency=8), "never reached 8")
+
+
 def test_a_stuck_server_does_not_hold_back_arrivals(fake):
     result = measure(fake.behave(barrier=5), 5, rate=50, arrival="constant")
     assert [record["scheduled_s"] for record in result["requests"]] == pytest.approx([0, 0.02, 0.04, 0.06, 0.08])

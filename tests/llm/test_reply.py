@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from simsearch.llm import Server
 from simsearch.llm._engines.table import ADAPTERS
 from simsearch.llm._measure.driver import Outcome
 from simsearch.llm._measure.gauges import Gauges
@@ -116,8 +117,11 @@ def test_percentiles():
 
 
 def test_recorded_metrics():
-    assert Gauges("", ADAPTERS["llamacpp"]).parse(recorded("llamacpp.metrics").decode()) == {"waiting": 0, "running": 0}
-    sglang = Gauges("", ADAPTERS["sglang"])
+    assert Gauges(Server("localhost"), ADAPTERS["llamacpp"]).parse(recorded("llamacpp.metrics").decode()) == {
+        "waiting": 0,
+        "running": 0,
+    }
+    sglang = Gauges(Server("localhost"), ADAPTERS["sglang"])
     assert sglang.parse(recorded("sglang.metrics").decode()).keys() == {"waiting", "running", "kv_usage"}
     ranks = "".join(f'sglang:num_queue_reqs{{dp_rank="{d}",tp_rank="{t}"}} 3\n' for d in (0, 1) for t in (0, 1))
     assert sglang.parse(ranks) == {"waiting": 6}

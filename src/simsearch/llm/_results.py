@@ -39,7 +39,7 @@ def settings_of(target: Engine | Server, workload: spec.Workload, load: Load) ->
 def new_result(target: Server | None, identity: Identity, settings: dict[str, Any], tool: str) -> Result:
     """A result with every key, and no figures yet."""
     versions = {"engine": identity.version, "python": platform.python_version()}
-    for package in ("simsearch", "aiohttp", "tokenizers"):
+    for package in ("simsearch", "httptools", "tokenizers"):
         versions[package] = None
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)

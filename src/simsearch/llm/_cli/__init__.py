@@ -1,5 +1,6 @@
 """`simsearch llm`: turns errors and signals into messages and exit statuses."""
 
+import io
 import logging
 import signal
 import sys
@@ -14,6 +15,8 @@ _FLAGS = {"extra_args": "--engine-args", "ignore_eos": "--allow-eos"}
 
 def main(argv: list[str]) -> int:
     """0: done. 1: an engine failed, or no request completed. 2: bad input. 130: interrupted."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a server's text need not fit the terminal's encoding
     try:
         from .parser import parse
 

@@ -29,7 +29,7 @@ def add_target(parser: ArgumentParser, *, several: bool = False) -> None:
     group.add_argument("--precision", metavar="LABEL", help="for reports, where it cannot be found out")
 
     group = parser.add_argument_group("starting an engine")
-    scoped = "; NAME=… applies to one engine" if several else ""
+    scoped = "; NAME=... applies to one engine" if several else ""
     group.add_argument("--context", type=int, metavar="N", help="tokens that one request may hold")
     group.add_argument("--max-running", type=int, metavar="N", help="the engine's cap on running requests")
     group.add_argument("--prefix-cache", action=BooleanOptionalAction, help="reuse of shared prefixes")

@@ -42,8 +42,8 @@ def _add_out(parser: ArgumentParser) -> None:
 
 def _sweep(parser: ArgumentParser) -> None:
     _add_out(parser)
-    parser.add_argument("--rates", type=listed(float), default=[], metavar="R,…", help="inf is all at once")
-    parser.add_argument("--concurrencies", type=listed(int), default=[], metavar="N,…", help="closed loops")
+    parser.add_argument("--rates", type=listed(float), default=[], metavar="R,...", help="inf is all at once")
+    parser.add_argument("--concurrencies", type=listed(int), default=[], metavar="N,...", help="closed loops")
     parser.add_argument("--find-rate", action="store_true", help="search for the highest rate that meets --slo")
     parser.add_argument("--attainment", type=float, metavar="F", help="share of requests that must; default: 0.95")
     add_target(parser, several=True)
@@ -53,7 +53,7 @@ def _sweep(parser: ArgumentParser) -> None:
 def _study(parser: ArgumentParser) -> None:
     _add_out(parser)
     parser.add_argument("--scale", choices=SCALES, default="full", help="small suits a CPU; default: full")
-    parser.add_argument("--only", type=listed(str), default=[], metavar="NAME,…", help=", ".join(EXPERIMENTS))
+    parser.add_argument("--only", type=listed(str), default=[], metavar="NAME,...", help=", ".join(EXPERIMENTS))
     add_prompt_source(parser)
     add_target(parser, several=True)
 
@@ -90,7 +90,7 @@ def _add_config(parser: ArgumentParser) -> None:
 
 def _switch(parser: ArgumentParser) -> None:
     _add_config(parser)
-    parser.add_argument("--models", type=listed(str), default=[], metavar="NAME,…", help="default: all")
+    parser.add_argument("--models", type=listed(str), default=[], metavar="NAME,...", help="default: all")
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="default: 3")
     parser.add_argument("--json", metavar="OUT", help="write the result here; - for standard output")
 

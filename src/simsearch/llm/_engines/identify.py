@@ -25,7 +25,9 @@ def identify(server: Server) -> Identity:
     try:
         status, listing = call(server, "/v1/models", timeout=30)
     except OSError as error:
-        raise HarnessError(f"cannot reach {server.url}: {error.strerror or error}") from None
+        if isinstance(error, ConnectionRefusedError) or not isinstance(error, ConnectionError):
+            raise HarnessError(f"cannot reach {server.url}: {error.strerror or error}") from None
+        status, listing = 0, {}  # something listens there, and may only lack this route
     if status == 401:
         raise SettingError(
             "api_key", f"was refused by {server.url}" if server.api_key else f"is needed by {server.url}"

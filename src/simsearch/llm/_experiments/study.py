@@ -83,6 +83,7 @@ class _Plan:
                 title = f"Batch and energy, {tokens_in} in and {tokens_out} out"
                 yield Point(title, {"concurrency": batch}, self.target, workload, load)
         if isinstance(self.target, Engine) and "memory_fraction" not in ADAPTERS[self.target.name].lacks:
+            # On the largest batch of the longest shape, where the cache is fullest.
             for share in (0.7, 0.85):
                 engine = replace(self.target, memory_fraction=share)
                 yield Point("Memory share", {"memory_fraction": share}, engine, workload, load)

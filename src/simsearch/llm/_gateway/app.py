@@ -19,8 +19,8 @@ from aiohttp.typedefs import Handler
 from .._engines.adapter import HOST
 from .._errors import EngineError, HarnessError
 from .._files import PathLike
-from .._measure.client import open_session
-from .._server import Server, is_loopback
+from .._measure.client import allow_many_sockets
+from .._server import is_loopback
 from .admission import Admission
 from .config import Config, read_config
 from .pool import Pool
@@ -114,7 +114,13 @@ def _is_local(request: web.Request) -> bool:
 
 @contextlib.asynccontextmanager
 async def running(config: Config) -> AsyncIterator[Gateway]:
-    async with open_session(Server(HOST), config.timeout) as session:
+    allow_many_sockets()
+    async with aiohttp.ClientSession(
+        # No pool limit, which would be a second, hidden queue, and no kept connections for an engine to close.
+        connector=aiohttp.TCPConnector(limit=0, force_close=True),
+        headers={"Content-Type": "application/json", "Accept-Encoding": "identity"},
+        timeout=aiohttp.ClientTimeout(total=None, sock_read=config.timeout),
+    ) as session:
         gateway = Gateway(config, session)
         app = web.Application(middlewares=[gateway.guard], client_max_size=config.max_body_bytes)
         app.add_routes([web.get("/v1/models", gateway.models), *(web.post(path, gateway.complete) for path in _ROUTES)])

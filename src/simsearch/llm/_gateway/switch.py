@@ -9,7 +9,7 @@ from typing import Any
 from .._engines.adapter import HOST
 from .._errors import EngineError, check_choice, check_count
 from .._files import PathLike
-from .._measure.client import open_session, send
+from .._measure.client import Client
 from .._measure.driver import complete
 from .._measure.summary import distribution
 from .._server import Server
@@ -38,13 +38,14 @@ async def _measure(config: Config, rounds: int) -> dict[str, Any]:
     switches: dict[tuple[str, str], list[float]] = {pair: [] for pair in pairs}
     patience = config.timeout + max(route.engine.start_timeout for route in config.models.values())
 
-    async with running(config) as gateway, open_session(Server(HOST, api_key=config.api_key), patience) as session:
+    async with running(config) as gateway:
+        client = Client(Server(gateway.url, api_key=config.api_key), patience)
 
         async def first_token_ms(name: str) -> float:
             # New opening words each time, so that a warm engine is not also helped by its prefix cache.
             text = " ".join(words(secrets.token_hex(), TAG_WORDS)) + "\nWrite a story that begins with those words."
             route, body = request_for(Prompt(text, 4), Workload(), name)
-            reply = await send(session, gateway.url + route, body, patience)
+            reply = await client.send(route, body)
             if reply.cause:
                 raise EngineError(f"the request to {name} failed with {reply.cause}: {reply.error}")
             return (reply.times[0] - reply.sent) * 1000

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from time import perf_counter, thread_time
 from typing import Any, TypeVar
 
-import aiohttp
-
 from .._server import Server
-from .client import open_session, send
+from .client import Client
 from .gauges import Gauges
 from .load import Load, arrival_times
 from .reply import Reply
 
 _TICK_S = 0.02
+_EMPTY_TURN_S = 3e-5  # a turn of the event loop this short did no work, and is not counted as load
 _T = TypeVar("_T")
 
 
@@ -41,42 +40,43 @@ class Driver:
         self._arrivals = arrival_times(load, len(requests), seed)
         self._cap = asyncio.Semaphore(load.max_in_flight or len(requests))
         self._in_flight = 0
+        self._polling_s = 0.0
 
     async def drive(self, gauges: Gauges | None = None) -> None:
-        async with open_session(self._server, self._load.timeout) as session:
+        with Client(self._server, self._load.timeout) as client:
             self.start, cpu = perf_counter(), thread_time()
             tasks = [asyncio.create_task(self._watch_lag())]
             if gauges:
-                tasks.append(asyncio.create_task(gauges.poll(session, self.start)))
+                tasks.append(asyncio.create_task(gauges.poll(self.start)))
             watchers = len(tasks)
             try:
                 if self._load.concurrency:
                     numbers = iter(range(len(self._requests)))
                     users = min(self._load.concurrency, len(self._requests))
-                    tasks += [asyncio.create_task(self._user(session, numbers)) for _ in range(users)]
+                    tasks += [asyncio.create_task(self._user(client, numbers)) for _ in range(users)]
                 else:
                     for number, offset in enumerate(self._arrivals):
-                        await _sleep_until(self.start + offset)
-                        tasks.append(asyncio.create_task(self._issue(session, number, self.start + offset)))
+                        await self._sleep_until(self.start + offset)
+                        tasks.append(asyncio.create_task(self._issue(client, number, self.start + offset)))
                 await asyncio.gather(*tasks[watchers:])
             finally:
-                self.cpu_share = (thread_time() - cpu) / (perf_counter() - self.start)
+                self.cpu_share = max(0, thread_time() - cpu - self._polling_s) / (perf_counter() - self.start)
                 for task in tasks:
                     task.cancel()
                 await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _user(self, session: aiohttp.ClientSession, numbers: Iterator[int]) -> None:
+    async def _user(self, client: Client, numbers: Iterator[int]) -> None:
         scheduled = self.start
         for number in numbers:
-            await self._issue(session, number, scheduled)
+            await self._issue(client, number, scheduled)
             scheduled = perf_counter()
 
-    async def _issue(self, session: aiohttp.ClientSession, number: int, scheduled: float) -> None:
+    async def _issue(self, client: Client, number: int, scheduled: float) -> None:
         route, body = self._requests[number]
         async with self._cap:
             self._in_flight += 1
             self.peak_in_flight = max(self.peak_in_flight, self._in_flight)
-            reply = await send(session, self._server.url + route, body, self._load.timeout)
+            reply = await client.send(route, body)
             self._in_flight -= 1
         self.outcomes.append(Outcome(number, scheduled, reply))
         self.on_progress()
@@ -87,11 +87,12 @@ class Driver:
             await asyncio.sleep(_TICK_S)
             self.lags_ms.append(max(0.0, perf_counter() - due) * 1000)
 
-
-async def _sleep_until(due: float) -> None:
-    """Timers fire up to a millisecond late, which would count as latency, so the last stretch is polled."""
-    while (left := due - perf_counter()) > 0:
-        await asyncio.sleep(left * 0.99 - 0.001 if left > 0.0012 else 0)
+    async def _sleep_until(self, due: float) -> None:
+        """Timers fire up to a millisecond late, which would count as latency, so the last stretch is polled."""
+        while (left := due - (before := perf_counter())) > 0:
+            await asyncio.sleep(left * 0.99 - 0.001 if left > 0.0012 else 0)
+            if (turn := perf_counter() - before) < _EMPTY_TURN_S:
+                self._polling_s += turn
 
 
 def complete(work: Coroutine[Any, Any, _T]) -> _T:

@@ -12,25 +12,28 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from .._engines.adapter import Adapter
+from .._server import Server, headers
 
 _PERIOD_S = 0.25
 
 
 class Gauges:
-    def __init__(self, url: str, adapter: Adapter) -> None:
-        self._url = url + adapter.metrics_route
+    def __init__(self, server: Server, adapter: Adapter) -> None:
+        self._url = server.url + adapter.metrics_route
+        self._headers = headers(server)
         self._names = adapter.gauges
         self._samples: list[dict[str, float]] = []
 
-    async def poll(self, session: aiohttp.ClientSession, start: float) -> None:
-        while self._names:
-            await asyncio.sleep(_PERIOD_S)
-            with contextlib.suppress(aiohttp.ClientError, asyncio.TimeoutError, ValueError):
-                async with session.get(self._url, allow_redirects=False) as response:
-                    if response.status != 200:
-                        return  # started without metrics
-                    if sample := self.parse(await response.text(errors="replace")):
-                        self._samples.append({"time_s": round(perf_counter() - start, 3), **sample})
+    async def poll(self, start: float) -> None:
+        async with aiohttp.ClientSession(headers=self._headers) as session:
+            while self._names:
+                await asyncio.sleep(_PERIOD_S)
+                with contextlib.suppress(aiohttp.ClientError, asyncio.TimeoutError, ValueError):
+                    async with session.get(self._url, allow_redirects=False) as response:
+                        if response.status != 200:
+                            return  # started without metrics
+                        if sample := self.parse(await response.text(errors="replace")):
+                            self._samples.append({"time_s": round(perf_counter() - start, 3), **sample})
 
     def parse(self, page: str) -> dict[str, float]:
         # vLLM's page has thousands of histogram lines, and parsing them all would stall the clock's thread.

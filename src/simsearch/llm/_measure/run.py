@@ -89,7 +89,7 @@ def _measure(server: Server, identity: Identity, source: Source, load: Load, res
     prompts = source.prompts(source.requests, new_salt(load))
     requests = [request_for(prompt, source.workload, identity.served_name) for prompt in prompts]
     driver = Driver(server, requests, load, source.workload.seed)
-    gauges = Gauges(server.url, ADAPTERS[identity.engine]) if identity.engine else None
+    gauges = Gauges(server, ADAPTERS[identity.engine]) if identity.engine else None
     with _gpus_of(server) as gpus:
         meter = GpuMeter(gpus)
         try:
