@@ -1,10 +1,11 @@
-"""The energy meter on a real GPU under load. Run with -s to see the figures."""
+"""The energy meter on a real GPU under load. It prints its figures."""
 
 import time
 
 import pytest
 
 
+@pytest.mark.gpu
 def test_energy_counter_agrees_with_sampled_power_under_load(capsys):
     pytest.importorskip("pynvml")
     from simsearch.llm._measure.gpu import GpuMeter, visible_gpus

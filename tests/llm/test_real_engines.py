@@ -65,6 +65,7 @@ def test_a_model_that_the_engine_cannot_load(smol_gguf, tmp_path):
         run(Engine("ollama", "absent", env={"OLLAMA_MODELS": str(tmp_path)}))
 
 
+@pytest.mark.optin
 def test_sglang_on_the_cpu():
     cpu = "--device cpu --dtype float32 --chat-template chatml --attention-backend torch_native"
     cpu += " --sampling-backend pytorch --disable-overlap-schedule --max-total-tokens 4096"
@@ -98,6 +99,7 @@ print(json.dumps(vars(args), default=str))
 """
 
 
+@pytest.mark.optin
 def test_vllms_own_parser_accepts_the_command():
     python = Path(program("SIMSEARCH_TEST_VLLM")).with_name("python")
     engine = Engine(
@@ -114,6 +116,7 @@ def test_vllms_own_parser_accepts_the_command():
     assert expected.items() <= json.loads(done.stdout.splitlines()[-1]).items()
 
 
+@pytest.mark.optin
 def test_vllms_own_tool_against_llamacpp(llamacpp, smol):
     executable = program("SIMSEARCH_TEST_VLLM")
     load = Load(rate=2, arrival="constant", max_in_flight=2)
