@@ -17,6 +17,7 @@ __all__ = [
     "cosine",
     "explain",
     "kernels",
+    "read_vectors",
     "similarity",
     "topk",
 ]
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
         cosine,
         explain,
         kernels,
+        read_vectors,
         similarity,
         topk,
     )

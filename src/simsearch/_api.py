@@ -7,6 +7,7 @@ from ._errors import FormatError as FormatError
 from ._explain import Plan as Plan
 from ._explain import explain as explain
 from ._index import Index as Index
+from ._readers import read_vectors as read_vectors
 from ._results import RangeResult as RangeResult
 from ._results import SearchResult as SearchResult
 from ._scores import cosine as cosine

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import _cpu
+from ._columns import from_column
 from ._dtypes import BFLOAT16, FLOAT32, STORABLE, Array, DType, storage_dtype, widen
 from ._libraries import Library, Torch, library_of
 
@@ -58,6 +59,7 @@ def _on_gpu(value: Any, library: Library) -> bool:
 def _take(value: Any, name: str) -> Vectors:
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise ValueError(f"{name} has masked values; fill them, or leave rows out with mask=")
+    value = from_column(value, name)
     library = None if isinstance(value, np.ndarray) else library_of(value)
     if library and _on_gpu(value, library):
         array = DeviceArray(value, library)

@@ -1,0 +1,158 @@
+"""Columns of vectors from Arrow, pandas and Polars, as NumPy arrays. None is imported unless the caller has done so."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from ._dtypes import Array
+
+
+def _null_row(name: str, row: int) -> ValueError:
+    return ValueError(f"{name} row {row} is null, but every row must be a vector")
+
+
+def _null_value(name: str, row: int, column: int) -> ValueError:
+    return ValueError(f"{name} row {row} has a null in column {column}, but every value must be a number")
+
+
+def _common_length(lengths: Array, name: str) -> int:
+    if not len(lengths):
+        return 0
+    if (lengths != lengths[0]).any():
+        # The usual length is the right one, so that a bad first row is the one to be named.
+        values, firsts, counts = np.unique(lengths, return_index=True, return_counts=True)
+        usual = np.lexsort((firsts, -counts))[0]
+        row = int((lengths != values[usual]).argmax())
+        raise ValueError(f"{name} row {row} has {lengths[row]} values, but row {firsts[usual]} has {values[usual]}")
+    return int(lengths[0])
+
+
+def _side_by_side(columns: list[tuple[Any, Array]], name: str) -> Array:
+    """A table is one column of vectors, or a column of numbers for each dimension."""
+    if len(columns) == 1 and columns[0][1].ndim == 2:
+        return columns[0][1]
+    for title, values in columns:
+        if values.ndim != 1 or values.dtype.kind not in "fiub":
+            raise TypeError(f"{name} is a table whose column {title!r} is not plain numbers; pass the vectors' column")
+    return np.stack([values for _, values in columns], axis=1) if columns else np.empty((0, 0), np.float32)
+
+
+def is_arrow_list(kind: Any) -> bool:
+    types = sys.modules["pyarrow"].types
+    kind = getattr(kind, "storage_type", kind)
+    return bool(types.is_fixed_size_list(kind) or types.is_list(kind) or types.is_large_list(kind))
+
+
+def _first_null(values: Any) -> int:
+    return int(values.is_null().to_numpy(zero_copy_only=False).argmax())
+
+
+def _arrow_lists(column: Any, name: str) -> Array:
+    if column.null_count:
+        raise _null_row(name, _first_null(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()))
+    kind = getattr(column.type, "storage_type", column.type)
+    chunks = [getattr(chunk, "storage", chunk) for chunk in column.chunks if len(chunk)]
+    dim = getattr(kind, "list_size", None)
+    if dim is None:
+        lengths = [np.diff(chunk.offsets.to_numpy()) for chunk in chunks]
+        dim = _common_length(np.concatenate(lengths) if lengths else np.empty(0), name)
+    parts: list[Array] = []
+    for chunk in chunks:
+        values = chunk.flatten()
+        if values.null_count:
+            row, place = divmod(_first_null(values), dim)
+            raise _null_value(name, sum(map(len, parts)) + row, place)
+        parts.append(values.to_numpy(zero_copy_only=False).reshape(len(chunk), dim))
+    if not parts:
+        return np.empty((0, dim), sys.modules["pyarrow"].array([], kind.value_type).to_numpy(False).dtype)
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def from_arrow(value: Any, name: str) -> Array:
+    arrow = sys.modules["pyarrow"]
+    if isinstance(value, arrow.Table | arrow.RecordBatch):
+        titled = zip(value.schema.names, value.columns, strict=True)
+        return _side_by_side([(title, from_arrow(part, f"{name} column {title!r}")) for title, part in titled], name)
+    if isinstance(value, arrow.Scalar) and is_arrow_list(value.type):
+        vector: Array = from_arrow(arrow.repeat(value, 1), name)[0]
+        return vector
+    if not isinstance(value, arrow.Array | arrow.ChunkedArray):
+        return np.asarray(value)
+    if is_arrow_list(value.type):
+        return _arrow_lists(arrow.chunked_array([value]) if isinstance(value, arrow.Array) else value, name)
+    if value.null_count:
+        raise ValueError(f"{name} has a null in row {_first_null(value)}")
+    return np.asarray(value)
+
+
+def _stacked(rows: Array, name: str) -> Array:
+    """From an array of objects, each a list or an array."""
+    sized = np.array([isinstance(row, list | tuple) or getattr(row, "ndim", 0) > 0 for row in rows], bool)
+    nulls = sys.modules["pandas"].isna(rows)
+    if nulls.any():
+        raise _null_row(name, int(nulls.argmax()))
+    if not sized.any():
+        return np.array(rows.tolist())
+    if not sized.all():
+        odd = int(sized.argmin())
+        raise TypeError(f"{name} row {odd} must be a vector, but it is of type {type(rows[odd]).__name__}")
+    _common_length(np.array([len(row) for row in rows]), name)
+    vectors = [np.asarray(row) for row in rows]
+    for number, vector in enumerate(vectors):
+        if vector.ndim != 1:
+            raise ValueError(f"{name} row {number} must be a flat vector, but its shape is {vector.shape}")
+        if vector.dtype == object:
+            if (missing := sys.modules["pandas"].isna(vector)).any():
+                raise _null_value(name, number, int(missing.argmax()))
+            vectors[number] = vector = np.array(vector.tolist())
+        if vector.dtype.kind in "OSU":
+            raise TypeError(f"{name} row {number} must hold real numbers, but its dtype is {vector.dtype}")
+    return np.stack(vectors)
+
+
+def _from_pandas(value: Any, name: str) -> Array:
+    pandas = sys.modules["pandas"]
+    if isinstance(value, pandas.DataFrame):
+        if all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in value.dtypes):
+            return np.asarray(value)
+        columns = [(title, _from_pandas(part, f"{name} column {title!r}")) for title, part in value.items()]
+        return _side_by_side(columns, name)
+    if isinstance(getattr(value, "dtype", None), getattr(pandas, "ArrowDtype", ())):
+        return from_arrow(getattr(value, "array", value).__arrow_array__(), name)
+    values = np.asarray(value)
+    return _stacked(values, name) if values.dtype == object and values.ndim == 1 else values
+
+
+def _from_polars(value: Any, name: str) -> Array:
+    polars = sys.modules["polars"]
+    if isinstance(value, polars.DataFrame):
+        return _side_by_side([(part.name, _from_polars(part, f"{name} column {part.name!r}")) for part in value], name)
+    if not isinstance(value, polars.Series):
+        raise TypeError(f"{name} must be a Polars Series or DataFrame, but got {type(value).__name__}")
+    if value.null_count():
+        raise _null_row(name, value.is_null().arg_max())
+    if value.dtype == polars.List:
+        dim = _common_length(value.list.len().to_numpy(), name)
+    elif value.dtype == polars.Array:
+        dim = value.dtype.size
+    else:
+        return np.asarray(value.to_numpy())
+    if not dim or value.is_empty():
+        return np.empty((len(value), dim), np.float32)
+    values = value.explode()
+    if values.null_count():
+        raise _null_value(name, *divmod(values.is_null().arg_max(), dim))
+    flat: Array = values.to_numpy()
+    return flat.reshape(len(value), dim, *flat.shape[1:])
+
+
+_CONVERTERS = {"pyarrow": from_arrow, "pandas": _from_pandas, "polars": _from_polars}
+
+
+def from_column(value: Any, name: str) -> Any:
+    """An array for a column or a table, sharing its memory where it is one block. Anything else comes back as it is."""
+    for kind in type(value).__mro__:
+        if convert := _CONVERTERS.get(kind.__module__.partition(".")[0]):
+            return convert(value, name)
+    return value

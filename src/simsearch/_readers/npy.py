@@ -1,0 +1,35 @@
+"""NumPy's .npy."""
+
+from typing import IO, Literal, NamedTuple
+
+import numpy as np
+
+from .._dtypes import DType
+from .._errors import FormatError
+from .contents import Contents, Request, mapped, parsing
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    order: Literal["C", "F"]
+    dtype: DType
+    size: int
+
+    def refuse_objects(self) -> None:
+        if self.dtype.hasobject:
+            raise FormatError("the array holds pickled objects, which are unsafe to load; save np.stack(rows) instead")
+
+
+def read_header(file: IO[bytes]) -> Header:
+    major, _ = np.lib.format.read_magic(file)
+    parse = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+    shape, fortran, dtype = parse(file)
+    return Header(shape, "F" if fortran else "C", dtype, file.tell())
+
+
+def read(request: Request) -> Contents:
+    request.refuse_key()
+    with open(request.path, "rb") as file, parsing("a .npy file"):
+        header = read_header(file)
+    header.refuse_objects()
+    return Contents(mapped(request.path, header.dtype, header.shape, header.size, header.order))
