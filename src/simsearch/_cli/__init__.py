@@ -9,8 +9,13 @@ from typing import NoReturn
 from .. import __version__
 
 _COMMANDS = {
+    "search": "find the nearest rows of a corpus for each query in a file",
+    "build": "save a file of vectors as an index",
     "demo": "search 200,000 vectors with every kernel that runs here, and check the answers",
     "info": "show the version, instruction sets and devices",
+    "calibrate": "measure this machine, for the dispatcher",
+    "explain": "show which device and kernel a search would use, and why",
+    "bench": "rerun the reference study's experiments with every kernel that runs here",
     "llm": "measure and serve LLM engines",
 }
 

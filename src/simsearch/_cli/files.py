@@ -1,0 +1,54 @@
+"""What `search` and `build` share: the corpus argument, the labels in a saved index, and care of the output path."""
+
+import argparse
+import json
+import os
+from typing import Any
+
+import numpy as np
+
+from .._checks import METRICS
+from .._dtypes import Array
+from .._readers import read
+from .._readers.contents import Contents
+from .progress import Progress
+
+_LABELS = "simsearch_labels"
+
+
+def add_corpus_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--metric", choices=METRICS, help="default: the one that CORPUS names, or else cosine")
+    parser.add_argument(
+        "--key", action="append", help="the column, dataset or tensor in CORPUS; repeat it for a column a dimension"
+    )
+
+
+def read_file(path: str, keys: list[str] | None, progress: Progress, *, queries: bool = False) -> Contents:
+    progress.stage("reading the queries" if queries else "reading the corpus")
+    key = keys[0] if keys and len(keys) == 1 else keys
+    return read(path, key, labels=True, queries=queries, progress=progress.reach)
+
+
+def check_output(output: str, *inputs: str) -> None:
+    """Before the work, so that a slip in the path costs no time, and no data."""
+    if os.path.isdir(output) or not output:
+        raise IsADirectoryError(f"-o needs the name of a file, but {output!r} is a folder")
+    if not os.path.isdir(folder := os.path.dirname(output) or "."):
+        raise FileNotFoundError(f"cannot write {output}: there is no folder {folder}")
+    if os.path.exists(output) and any(os.path.samefile(output, path) for path in inputs):
+        raise ValueError(f"-o {output} would overwrite an input; choose another name")
+
+
+def pack_labels(labels: list[Any] | Array | None) -> bytes:
+    """As an index's metadata. The label of id i is at place i."""
+    if labels is None:
+        return b""
+    return json.dumps({_LABELS: labels.tolist() if isinstance(labels, np.ndarray) else labels}).encode()
+
+
+def unpack_labels(metadata: bytes) -> list[Any] | None:
+    """None for metadata that some other program wrote."""
+    if not metadata.startswith(f'{{"{_LABELS}": ['.encode()):
+        return None
+    labels: list[Any] = json.loads(metadata)[_LABELS]
+    return labels

@@ -1,0 +1,169 @@
+"""simsearch search and simsearch build."""
+
+import csv
+import io
+import json
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import simsearch
+from simsearch._cli import main, progress, search
+
+
+@pytest.fixture
+def run(tmp_path, vectors, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.save("q.npy", vectors[:2])
+
+    def run(*arguments, status=0):
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as exit:
+            code = exit.code
+        out, err = capsys.readouterr()
+        assert code == status, err
+        return (out, err) if status else out
+
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 600)  # or a slow machine would add lines to stderr
+    return run
+
+
+def assert_same(text, expected):
+    lines = [json.loads(line) for line in text.splitlines()]
+    assert [line["ids"] for line in lines] == expected.ids.tolist()
+    assert np.array([line["scores"] for line in lines], np.float32).tobytes() == expected.scores.tobytes()
+    return lines
+
+
+@pytest.mark.parametrize("metric", ["cosine", "dot", "l2"])
+def test_json_has_the_bits_of_topk_from_a_file_and_from_its_index(run, written, vectors, words, metric):
+    path, expected = written("a.csv"), simsearch.topk(vectors, vectors, 3, metric=metric)
+    direct = run("search", path, path, "-k", 3, "--metric", metric, "--format", "json")
+    lines = assert_same(direct, expected)
+    assert [line["query_label"] for line in lines] == words
+    assert [line["labels"] for line in lines] == [[words[id] for id in ids] for ids in expected.ids]
+    assert "6 vectors of 4 dimensions" in run("build", path, "-o", "saved", "--metric", metric)
+    assert run("search", "saved", path, "-k", 3, "--format", "json") == direct
+
+
+def test_every_format_builds_an_index_that_loads(run, any_file, vectors):
+    run("build", any_file, "-o", "saved")
+    assert simsearch.Index.load("saved").get(range(6)).tobytes() == vectors.tobytes()
+
+
+def test_build_rounds_only_when_asked(run, written, vectors):
+    run("build", written("a.npy"), "-o", "saved", "--dtype", "float16")
+    assert simsearch.Index.load("saved").get(range(6)).tobytes() == vectors.astype(np.float16).tobytes()
+
+
+def test_an_ann_benchmarks_file_gives_corpus_queries_and_metric(run, written, vectors):
+    path = written("a.hdf5")
+    assert_same(run("search", path, path, "--format", "json"), simsearch.topk(vectors[:2] + 1, vectors, metric="l2"))
+    swapped = run("search", path, path, "--key", "test", "--query-key", "train", "--metric", "dot", "--format", "json")
+    assert_same(swapped, simsearch.topk(vectors, vectors[:2] + 1, metric="dot"))
+
+
+def test_an_index_saved_by_a_program_keeps_its_ids(run, vectors):
+    index = simsearch.Index(vectors, ids=np.arange(6) * 100)
+    index.save("saved", metadata=b"\xff its own")
+    lines = assert_same(run("search", "saved", "q.npy", "--format", "json"), index.search(vectors[:2]))
+    assert "labels" not in lines[0]
+
+
+@pytest.mark.parametrize("format", ["json", "csv"])
+def test_batches_change_nothing(run, written, monkeypatch, format):
+    arguments = ("search", written("a.csv"), written("a.csv"), "--format", format)
+    whole = run(*arguments)
+    monkeypatch.setattr(search, "_BATCH_QUERIES", 4)
+    assert run(*arguments) == whole
+
+
+def test_table(run, tmp_path):
+    (tmp_path / "c.jsonl").write_text('{"id": "up", "v": [0, 2]}\n{"id": "\\u001b[2J\\n", "v": [3, 4]}\n')
+    (tmp_path / "q.txt").write_text("0.0 5\n")
+    assert run("search", "c.jsonl", "q.txt").splitlines() == [
+        "query  rank  id      score  label",
+        "    0     1   0   1.000000  up",
+        r"    0     2   1  0.8000000  \x1b[2J\n",
+    ]
+
+
+def test_labels_stay_text_in_a_spreadsheet(run, tmp_path):
+    guarded = ["=1+1", "+x", "-x", "@x", "\tx", " =x", "007", "1e5", "3/4", "1" * 19, "SEPT2", "TRUE", "'quoted"]
+    plain = ["king", 'a, "b"', "42", "-7", "3 men", "maybe", "café"]
+    records = (json.dumps({"id": label, "v": [1, 0, 0, 0]}) for label in guarded + plain)
+    (tmp_path / "c.jsonl").write_text("\n".join(records))
+    assert run("search", "c.jsonl", "c.jsonl", "-k", 99, "-o", "out.csv") == ""
+    rows = list(csv.DictReader(io.StringIO((tmp_path / "out.csv").read_text("utf-8"))))
+    expected = [f"'{label}" for label in guarded] + plain
+    assert [row["label"] for row in rows if row["query"] == "0"] == expected
+    assert [row["query_label"] for row in rows if row["rank"] == "1"] == expected
+
+
+def test_an_infinite_score_is_valid_json(run):
+    np.save("huge.npy", np.array([[3e38], [-3e38]], np.float32))
+    line = run("search", "huge.npy", "huge.npy", "--metric", "dot", "--format", "json").splitlines()[0]
+    assert json.loads(line, parse_constant=pytest.fail)["scores"] == [np.inf, -np.inf]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("search absent.npy q.npy", "absent.npy"),
+        ("search q.npy wide.npy", "wide.npy has dimension 5, but q.npy has dimension 4"),
+        ("search q.npy nan.npy", "nan.npy row 1500 has NaN"),
+        ("search nan.npy q.npy -o old.csv", "row 1500 has NaN"),
+        ("search old.csv q.npy", "old.csv: there are no numbers"),
+        ("search q.npy q.npy -k 0", "-k must be 1 or more"),
+        ("search q.npy q.npy --metric manhattan", "invalid choice"),
+        ("search q.npy q.npy --device tpu", "device must be"),
+        ("search q.npy q.npy -o ./q.npy", "would overwrite an input"),
+        ("search q.npy q.npy -o nowhere/out.csv", "no folder nowhere"),
+        ("search saved q.npy --metric l2", "built for cosine"),
+        ("search cut q.npy", "cut"),
+        ("search q.npy", "QUERIES"),
+        ("build q.npy -o q.npy", "would overwrite an input"),
+        ("build nan.npy -o old.csv", "row 1500 has NaN"),
+        ("build q.npy -o .", "is a folder"),
+        ("build q.npy -o new --dtype int8", "int8"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2_and_changes_no_file(run, tmp_path, arguments, cause):
+    np.save("wide.npy", np.ones((2, 5)))
+    np.save("nan.npy", np.where(np.arange(2000)[:, None] == 1500, np.nan, np.ones(4)))
+    run("build", "q.npy", "-o", "saved")
+    (tmp_path / "cut").write_bytes((tmp_path / "saved").read_bytes()[:200])
+    (tmp_path / "old.csv").write_text("precious")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    out, err = run(*arguments.split(), status=2)
+    assert (out, err.count("\n")) == ("", 1)
+    assert cause in err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_long_work_shows_progress_on_stderr(run, monkeypatch):
+    log = io.StringIO()
+
+    def slow_topk(*arguments, **options):
+        deadline = time.monotonic() + 60
+        while "searching" not in log.getvalue() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return simsearch.topk(*arguments, **options)
+
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.01)
+    monkeypatch.setitem(progress._SECONDS_BETWEEN, "log", 0.01)
+    monkeypatch.setattr(search, "topk", slow_topk)
+    monkeypatch.setattr(sys, "stderr", log)
+    assert len(run("search", "q.npy", "q.npy", "--format", "json").splitlines()) == 2
+    assert "searching: 0 of 2 queries" in log.getvalue()
+
+
+def test_a_terminal_that_has_only_ascii(written):
+    command = [sys.executable, "-m", "simsearch", "search", written("a.csv"), written("a.npy")]
+    shown = subprocess.run(command, capture_output=True, check=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"caf\xe9" in shown.stdout
