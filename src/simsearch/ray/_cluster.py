@@ -1,0 +1,57 @@
+"""Joining or starting Ray, and sharing out what it has."""
+
+import math
+import os
+from typing import Any
+from unittest import mock
+
+import ray
+from ray._private import node, ray_constants, services
+
+from .._errors import DeviceError
+
+
+def _start_on_loopback() -> None:
+    """Left to itself, Ray listens on the machine's network address, which it finds by aiming a socket at a public
+    one, and its API server asks the cloud providers' metadata addresses where it is, even with usage statistics off.
+    It has no public setting for either."""
+    # The processes that Ray starts read these, and this one has read them already.
+    variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    with (
+        mock.patch.dict(os.environ, variables),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        mock.patch.object(node.Node, "start_api_server"),
+    ):
+        ray.init(address="local", include_dashboard=False, logging_level="warning")
+
+
+def connect() -> None:
+    if ray.is_initialized():
+        return
+    address = os.environ.get("RAY_ADDRESS") or services.find_bootstrap_address(None)  # as `ray start` leaves it
+    if address and address != "local":
+        ray.init(address)
+    else:
+        _start_on_loopback()
+
+
+def gpu_count(device: str) -> int:
+    gpus = 0 if device == "cpu" else int(ray.cluster_resources().get("GPU", 0))
+    if not gpus and device not in ("auto", "cpu"):
+        raise DeviceError(f"device={device!r} was asked for, but the Ray cluster has no GPU")
+    return gpus
+
+
+def node_count() -> int:
+    return max(1, sum(bool(machine["Alive"] and machine["Resources"].get("CPU")) for machine in ray.nodes()))
+
+
+def threads_each(shards: int) -> int:
+    return max(1, int(ray.cluster_resources().get("CPU", 1)) // max(shards, node_count()))
+
+
+def actor_options(shards: int, gpus: int) -> dict[str, Any]:
+    # No CPU is reserved: an idle shard uses none, and there may be more shards than cores.
+    # Ray counts in ten-thousandths of a GPU, so a share is rounded down to one.
+    share = 10_000 // math.ceil(shards / gpus) / 10_000 if gpus else 0
+    return {"num_cpus": 0, "num_gpus": share, "scheduling_strategy": "SPREAD"}
