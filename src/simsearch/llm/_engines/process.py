@@ -85,11 +85,21 @@ class ProcessGroup:
                 self._child.wait()
                 self._guard.kill()
                 self._guard.communicate()
-            # Workers hold GPU memory until they are gone, and the next engine needs it. The wait is bounded because
-            # a container without an init process never reaps them.
-            deadline = time.monotonic() + 2
-            while self._signal(0) and time.monotonic() < deadline:
+            # Workers hold GPU memory until they are gone, and the next engine needs it.
+            deadline = time.monotonic() + _GRACE_S
+            while self._has_members() and time.monotonic() < deadline:
                 time.sleep(0.01)
+
+    def _has_members(self) -> bool:
+        """Zombies hold nothing and do not count. A container's first process may never reap them."""
+        if not self._signal(0):
+            return False
+        for folder in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError, ValueError):
+                state, _parent, group = (folder / "stat").read_bytes().rpartition(b")")[2].split()[:3]
+                if int(group) == self.pid and state != b"Z":
+                    return True
+        return not Path("/proc/self").exists()
 
     def _signal(self, number: int) -> bool:
         try:
