@@ -147,6 +147,10 @@ def test_bad_sources_are_named(tmp_path, corpus):
         ShardedIndex(tmp_path / "absent.npy", device="cpu")
 
 
+def test_the_page_of_the_docs(run_page):
+    assert run_page("ray.md") == 1
+
+
 def test_a_shard_with_no_place_raises(sharded):
     with pytest.raises(TimeoutError, match="no place for a shard"):
         Workers(split_files(["a.npy"], None, 1), ("cosine", "cpu", 1), {"num_gpus": 10_000}, 0.2)
