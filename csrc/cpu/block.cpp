@@ -42,8 +42,7 @@ bool Block::gather(const Filter& filter, int64_t& next, int64_t end) {
 
 void Block::as_floats(Scan& scan) {
   const Rows& base = corpus_.base;
-  if (!corpus_.locations && slots_[rows_ - 1] < base.count && base.type == Type::f32 && base.dense() &&
-      base.aligned(4)) {
+  if (!corpus_.locations && slots_[rows_ - 1] < base.count && is_plain_float32(base)) {
     for (int row = 0; row < rows_; ++row) pointers_[row] = base.row(slots_[row]);
   } else {
     if (!widened_) widened_ = Buffer<float>(capacity_ * corpus_.dim);
@@ -63,6 +62,15 @@ void Block::as_sketch(const float* centre, Scan& scan) {
   const int rows = rows_;
   if (const char* codes = reinterpret_cast<const char*>(corpus_.codes)) {
     const RowTerms* stored = corpus_.terms;
+    if (slots[rows - 1] - slots[0] == rows - 1) {  // one run, which the compiler can vectorise
+      const char* next = codes + slots[0] * pitch;
+      for (int row = 0; row < rows; ++row, next += pitch) pointers[row] = next;
+      const bool room = slots[0] + round_up(rows, scan.panel == 1 ? 4 : kRowGroup) <= corpus_.count;
+      if (!room) memcpy(terms, stored + slots[0], rows * sizeof(RowTerms));
+      describe(scan);
+      if (room) scan.terms = const_cast<RowTerms*>(stored + slots[0]);  // a scan of the sketch only reads them
+      return;
+    }
     for (int row = 0; row < rows; ++row) {
       pointers[row] = codes + slots[row] * pitch;
       terms[row] = stored[slots[row]];

@@ -8,6 +8,8 @@
 
 namespace simsearch::cpu {
 
+inline bool is_plain_float32(const Rows& rows) { return rows.type == Type::f32 && rows.dense() && rows.aligned(4); }
+
 class Block {
  public:
   Block(const Corpus& corpus, const RowOps& ops, int capacity);
@@ -21,7 +23,7 @@ class Block {
   int rows() const { return rows_; }
   int64_t slot(int row) const { return slots_[row]; }
 
-  // Each sets the fields of a scan that describe its rows.
+  // Each sets the fields of a scan that describe its rows. Those for the queries must be set already.
   void as_floats(Scan& scan);
   void as_sketch(const float* centre, Scan& scan);  // the corpus's own, or one made now
 

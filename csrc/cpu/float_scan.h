@@ -10,7 +10,9 @@ namespace {
 template <bool kFirst>
 SS_INLINE void float_rows(const Scan& scan, int query, int row) {
   const float* q = reinterpret_cast<const float*>(scan.queries + query * scan.query_bytes);
-  const float* const* x = reinterpret_cast<const float* const*>(scan.row) + row;
+  const int step = quarter(scan);
+  const float* x[4];
+  SS_UNROLL for (int r = 0; r < 4; ++r) x[r] = reinterpret_cast<const float*>(scan.row[row + r * step]);
   Floats products[4] = {}, squares[4] = {};
   const auto add = [&](int r, int64_t j, Floats values) __attribute__((always_inline)) {
     products[r] += values * load<Floats>(q + j);
@@ -19,7 +21,6 @@ SS_INLINE void float_rows(const Scan& scan, int query, int row) {
   int64_t j = 0;
   for (; j + 16 <= scan.dim; j += 16) {
     SS_UNROLL for (int r = 0; r < 4; ++r) {
-      if (kFirst) __builtin_prefetch(x[r + 4] + j);
       SS_UNROLL for (int i = 0; i < 16; i += kLanes) add(r, j + i, load<Floats>(x[r] + j + i));
     }
   }
@@ -30,9 +31,9 @@ SS_INLINE void float_rows(const Scan& scan, int query, int row) {
   }
   if (kFirst) {
     const Floats4 square = sum_each(squares);
-    SS_UNROLL for (int r = 0; r < 4; ++r) scan.terms[row + r] = float_row_terms(scan.metric, square[r]);
+    SS_UNROLL for (int r = 0; r < 4; ++r) scan.terms[row + r * step] = float_row_terms(scan.metric, square[r]);
   }
-  select_rows(scan, query, row, sum_each(products));
+  select_rows(scan, factors_of(scan, query), query, row, step, sum_each(products));
 }
 
 SS_INLINE float float_square(const float* x, int64_t dim) {
@@ -72,7 +73,7 @@ SS_INLINE void float_panel(const Scan& scan, int query, int row) {
 
 void float_scan(const Scan& scan) {
   if (scan.panel == 1) {
-    for (int row = 0; row < scan.rows; row += 4) {
+    for (int row = 0; row < quarter(scan); ++row) {
       float_rows<true>(scan, 0, row);
       for (int query = 1; query < scan.end_query; ++query) float_rows<false>(scan, query, row);
     }

@@ -9,30 +9,44 @@
 namespace simsearch::cpu {
 namespace {
 
-// Far enough ahead to cover the latency of memory, in rows.
-SS_INLINE int prefetch_distance(const Scan& scan) {
-  return int(lesser<int64_t>(32, round_up(4096 / scan.query_bytes + 1, 4)));
-}
-
-// Few queries: four rows at a time, each summed along its length. Bound by memory.
-template <class Dot>
-SS_INLINE void scan_codes_by_row(const Scan& scan) {
-  const int ahead = prefetch_distance(scan);
-  for (int row = 0; row < scan.rows; row += 4) {
-    const char* const* x = scan.row + row;
-    for (int query = 0; query < scan.end_query; ++query) {
-      const char* q = scan.queries + query * scan.query_bytes;
-      Words sums[4] = {};
-      for (int64_t j = 0; j < scan.query_bytes; j += 64) {
-        SS_UNROLL for (int r = 0; r < 4; ++r) {
-          __builtin_prefetch(x[r + ahead] + j);
-          SS_UNROLL for (int i = 0; i < 64; i += sizeof(Words)) {
-            sums[r] = Dot::add(sums[r], load<Words>(x[r] + j + i), load<Words>(q + j + i));
-          }
+// Few queries: four rows at a time, each summed along its length. Bound by memory. The hardware keeps up with one
+// query over adjacent rows (kStreams); otherwise the rows ahead are fetched here.
+template <class Dot, bool kStreams>
+SS_INLINE void scan_quarters(const Scan& scan, int query, int first, int end) {
+  const int64_t step = quarter(scan), bytes = scan.query_bytes, ahead = 1024 / bytes + 1;
+  const char* const* rows = scan.row;
+  const char* q = scan.queries + query * bytes;
+  const QueryFactors<Floats4> factors = factors_of(scan, query);
+  const Words4 bias = Words4{} + uint32_t(Dot::kRemovesOffset ? 0 : scan.bias[query]);
+  for (int64_t row = first; row < end; ++row) {
+    Words sums[4] = {};
+    int64_t j = 0;
+    do {
+      SS_UNROLL for (int r = 0; r < 4; ++r) {
+        if (!kStreams) __builtin_prefetch(rows[row + r * step + ahead] + j);
+        SS_UNROLL for (int i = 0; i < 64; i += sizeof(Words)) {
+          sums[r] = Dot::add(sums[r], load<Words>(rows[row + r * step] + j + i), load<Words>(q + j + i));
         }
       }
-      const Words4 total = sum_each(sums) + uint32_t(Dot::kRemovesOffset ? 0 : scan.bias[query]);
-      select_rows(scan, query, row, __builtin_convertvector(Ints4(total), Floats4));
+    } while ((j += 64) < bytes);
+    select_rows(scan, factors, query, int(row), int(step),
+                __builtin_convertvector(Ints4(sum_each(sums) + bias), Floats4));
+  }
+}
+
+template <class Dot>
+SS_INLINE void scan_codes_by_row(const Scan& scan) {
+  const bool adjacent = scan.row[scan.rows - 1] - scan.row[0] == (scan.rows - 1) * code_pitch(scan.dim);
+  // Several queries take turns with as many rows as stay in the first-level cache.
+  const int all = quarter(scan), run = scan.end_query == 1 ? all : int(2048 / scan.query_bytes) + 1;
+  for (int first = 0; first < all; first += run) {
+    for (int query = 0; query < scan.end_query; ++query) {
+      const int end = lesser(all, first + run);
+      if (adjacent && scan.end_query == 1) {
+        scan_quarters<Dot, true>(scan, query, first, end);
+      } else {
+        scan_quarters<Dot, false>(scan, query, first, end);
+      }
     }
   }
 }

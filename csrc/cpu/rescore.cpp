@@ -4,6 +4,7 @@ namespace simsearch::cpu {
 namespace {
 
 constexpr size_t kPostponedPairs = 1 << 21;  // 32 MB, over all threads
+constexpr int64_t kCachedValues = 1 << 18;   // a corpus this small gains nothing from prefetching
 
 void prefetch(const Rows& row) {
   if (!row.dense()) return;
@@ -15,7 +16,7 @@ void prefetch(const Rows& row) {
 
 void Rescorer::rescore(int query, int64_t slot) {
   const Rows vector = corpus_.vector(slot);
-  prefetch(vector);
+  if (corpus_.count * corpus_.dim > kCachedValues) prefetch(vector);
   const float* row = read_row(ops_, vector, scratch_.get());
   const Sums sums = ops_.canonical_sums(corpus_.metric, queries_.values(query), row, corpus_.dim);
   if (!is_finite(sums.square)) throw BadRow{BadRow::corpus, slot};

@@ -6,7 +6,7 @@
 namespace simsearch::cpu {
 
 constexpr int kRowGroup = 96;        // every kernel's rows at a time divides this
-constexpr int kRowPadding = 128;     // readable entries of Scan::row and Scan::terms past the last row
+constexpr int kRowPadding = 128;     // readable entries of Scan::row past the last; Scan::terms fills whole groups
 constexpr int kQueryGroup = 32;      // every kernel's queries at a time divides this
 constexpr int kQueryAlign = 64;      // bytes that a packed query is padded to, with zeros
 constexpr int kScratchPerByte = 32;  // Scan::scratch, for each byte of a packed query

@@ -19,7 +19,9 @@ void run_batches(const Search& search, int64_t k, Start start, Finish finish) {
   DefaultFloatMode mode;
   const Corpus& corpus = search.corpus;
   const Kernel& kernel = search.kernel;
-  const int64_t count = search.queries.count, rows = search.filter.passing, dim = corpus.dim;
+  const int64_t count = search.queries.count, rows = search.filter.passing, dim = search.queries.dim;
+
+  if (count == 0) return;
 
   std::vector<float> own_centre;
   const float* centre = nullptr;
@@ -51,7 +53,7 @@ void run_batches(const Search& search, int64_t k, Start start, Finish finish) {
       finish(first, queries, results, finishers);
     }
   };
-  if (count > 0) split_queries ? search.team.run(threads, work) : work();
+  split_queries ? search.team.run(threads, work) : work();
 }
 
 }  // namespace

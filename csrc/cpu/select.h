@@ -37,17 +37,25 @@ SS_INLINE void select_queries(const Scan& scan, int query, int row, Product prod
   }
 }
 
-// One query against four rows.
-SS_INLINE void select_rows(const Scan& scan, int query, int row, Floats4 products) {
+// A scan for few queries reads the block's four quarters side by side. Four adjacent rows at a time would confuse the
+// hardware's prefetcher and take nearly twice as long.
+SS_INLINE int quarter(const Scan& scan) { return (scan.rows + 3) / 4; }
+
+SS_INLINE QueryFactors<Floats4> factors_of(const Scan& scan, int query) {
   const auto& f = scan.factors;
-  const QueryFactors<float> factors{f.step[query], f.linear[query], f.square[query], f.residual[query],
-                                    f.length[query]};
+  const auto spread = [&](const float* column) { return column[query] - Floats4{}; };
+  return {spread(f.step), spread(f.linear), spread(f.square), spread(f.residual), spread(f.length)};
+}
+
+// One query against a row of each quarter.
+SS_INLINE void select_rows(const Scan& scan, const QueryFactors<Floats4>& factors, int query, int row, int step,
+                           Floats4 products) {
   Floats4 t[4];
-  SS_UNROLL for (int r = 0; r < 4; ++r) t[r] = load<Floats4>(scan.terms + row + r);
+  SS_UNROLL for (int r = 0; r < 4; ++r) t[r] = load<Floats4>(scan.terms + row + r * step);
   transpose(t);
   const Floats4 upper = upper_bound(products, factors, t[0], t[1], t[2], t[3], Floats4(Words4(t[3]) << 16));
   if (const unsigned lanes = not_below(upper, scan.cutoffs[query] - Floats4{})) {
-    keep_lanes(scan, lanes, upper, query, 0, row, 1);
+    keep_lanes(scan, lanes, upper, query, 0, row, step);
   }
 }
 

@@ -107,10 +107,14 @@ Batch::Batch(const Search& search, const float* centre, const Queries& queries, 
     : search_(search), centre_(centre), queries_(queries), results_(results), threads_(threads) {
   const Corpus& corpus = search.corpus;
   const int64_t passing = search.filter.passing;
-  block_rows_ = int(std::min<int64_t>(passing, Block::capacity_for(code_pitch(corpus.dim) * (centre ? 1 : 4))));
+  // Rows that are read in place, and once, need not fit the cache, and longer blocks stream better.
+  const bool once = queries.count() <= (centre ? search.kernel.sketch : search.kernel.floats)->few &&
+                    (centre ? corpus.codes != nullptr : is_plain_float32(corpus.base));
+  const int64_t row_bytes = code_pitch(corpus.dim) * (centre ? 1 : 4);
+  block_rows_ = int(std::min<int64_t>(passing, Block::capacity_for(once ? ceil_div(row_bytes, 8) : row_bytes)));
   // A chunk is a run of blocks: long enough to stream well, short enough to balance the threads.
   const int64_t blocks =
-      std::clamp<int64_t>(passing / block_rows_ / (16 * threads), 1, std::max(1, 16 / queries.count()));
+      std::clamp<int64_t>(passing / block_rows_ / (16 * threads), 1, once ? 2 : std::max(1, 16 / queries.count()));
   chunk_slots_ = blocks * int64_t(double(block_rows_) * corpus.count / passing);
   chunks_ = ceil_div(corpus.count, chunk_slots_);
   chunk_stride_ = scattering_stride(chunks_);

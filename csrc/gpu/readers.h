@@ -90,4 +90,18 @@ SS_DEVICE Sums canonical_sums(Metric metric, int dim, First first, Second second
   return {lane_sum<kPartialSums>(pair), lane_sum<kPartialSums>(square)};
 }
 
+// By a whole wave. A row that is not usable is reported, and has the least merit.
+template <class Reader>
+SS_DEVICE float merit_of_row(const Batch& batch, const Segment& segment, int query, int row) {
+  const float* values = batch.values + query * batch.pitch;
+  const char* vector = segment.vector(row);
+  const Sums sums = canonical_sums(
+      batch.metric, int(batch.dim), [&](int j) { return values[j]; },
+      [&](int j) { return Reader::one(segment.vectors, vector, j); });
+  QueryState& state = batch.states[query];
+  if (is_usable(segment.vectors, vector, sums.square)) return merit(batch.metric, sums, state.square);
+  if (lane() == 0) atomicMin(&state.bad_row, static_cast<unsigned long long>(segment.id(row)));
+  return -kInfinity;
+}
+
 }  // namespace simsearch::gpu

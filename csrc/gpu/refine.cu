@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(kMaxThreads) set_bars_kernel(Batch batch) {
 // The hits that compete for the best k: those kept so far, and the rescored candidates that reach the threshold.
 class Contenders {
  public:
-  static constexpr uint32_t kListed = 2560;
+  static constexpr uint32_t kListed = 2048;
 
   SS_DEVICE Contenders(const Batch& batch, const Segment& segment, const QueryState& state, uint32_t candidates)
       : segment_(segment),
@@ -104,7 +104,22 @@ SS_DEVICE int64_t last_tied_id(const Contenders& contenders, const Kth& kth) {
   return int64_t((uint64_t(high.key) << 32 | low.key) ^ kReverse);
 }
 
-__global__ void __launch_bounds__(kMaxThreads) merge_kernel(Batch batch, Segment segment) {
+SS_DEVICE Outcome outcome_of(const QueryState& state) {
+  return {state.bad_row, state.overflow, is_finite(state.square), state.terms.kind == QueryTerms::zero};
+}
+
+SS_DEVICE void write_answers(const Batch& batch, Hit* hits, int64_t count, const Answers& answers) {
+  sort_hits(hits, count);
+  const int64_t first = (answers.picks ? answers.picks[blockIdx.x] : blockIdx.x) * batch.k;
+  for (int64_t i = threadIdx.x; i < count; i += blockDim.x) {
+    answers.scores[first + i] = score_of(batch.metric, hits[i].merit);
+    answers.ids[first + i] = hits[i].id;
+  }
+}
+
+__global__ void __launch_bounds__(kMaxThreads) merge_kernel(Batch batch, Segment segment, Answers answers) {
+  constexpr uint32_t kSortedInShared = 1024;
+  __shared__ Hit to_sort[kSortedInShared];
   __shared__ uint32_t placed;
   QueryState& state = batch.states[blockIdx.x];
   const uint32_t arrived = batch.counts[blockIdx.x], count = own_count(batch), k = uint32_t(batch.k);
@@ -120,12 +135,21 @@ __global__ void __launch_bounds__(kMaxThreads) merge_kernel(Batch batch, Segment
     if (kth.ties > kth.wanted) last_id = last_tied_id(contenders, kth);
     threshold = float_of(kth.key);
   }
-  Hit* best = batch.next_best + blockIdx.x * batch.k;
+  Hit* best = answers.outcomes && k <= kSortedInShared ? to_sort : batch.next_best + blockIdx.x * batch.k;
   for (uint32_t i = threadIdx.x; i < contenders.span; i += blockDim.x) {
     const uint32_t key = contenders.key(i);
     if (key < kth.key) continue;
     const int64_t id = contenders.id(i);
     if (key > kth.key || id <= last_id) best[atomicAdd(&placed, 1u)] = {float_of(key), id};
+  }
+
+  if (answers.outcomes) {
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      if (arrived > batch.capacity) state.overflow = greater(state.overflow, arrived);
+      answers.outcomes[blockIdx.x] = outcome_of(state);
+    }
+    return write_answers(batch, best, placed, answers);
   }
 
   const float raised = lost ? kInfinity : cutoff(batch.metric, state.terms, threshold);
@@ -140,27 +164,9 @@ __global__ void __launch_bounds__(kMaxThreads) merge_kernel(Batch batch, Segment
   batch.counts[blockIdx.x] = left;
 }
 
-__global__ void __launch_bounds__(kMaxThreads)
-    finish_kernel(Batch batch, const uint32_t* picks, float* scores, int64_t* ids, Outcome* outcomes) {
-  constexpr int kShared = 1024;
-  __shared__ Hit shared[kShared];
-  const QueryState& state = batch.states[blockIdx.x];
-  if (threadIdx.x == 0) {
-    outcomes[blockIdx.x] = {state.bad_row, state.overflow, is_finite(state.square),
-                            state.terms.kind == QueryTerms::zero};
-  }
-  const int64_t kept = state.kept, first = (picks ? picks[blockIdx.x] : blockIdx.x) * batch.k;
-  Hit* hits = batch.best + blockIdx.x * batch.k;
-  if (kept <= kShared) {
-    for (int i = threadIdx.x; i < kept; i += blockDim.x) shared[i] = hits[i];
-    hits = shared;
-    __syncthreads();
-  }
-  sort_hits(hits, kept);
-  for (int64_t i = threadIdx.x; i < kept; i += blockDim.x) {
-    scores[first + i] = score_of(batch.metric, hits[i].merit);
-    ids[first + i] = hits[i].id;
-  }
+__global__ void report_kernel(Batch batch, Outcome* outcomes) {
+  const int query = blockIdx.x * kBlock + threadIdx.x;
+  if (query < batch.count) outcomes[query] = outcome_of(batch.states[query]);
 }
 
 __global__ void __launch_bounds__(kMaxThreads) keep_in_range_kernel(Batch batch) {
@@ -178,16 +184,14 @@ void set_bars(Call& call, const Batch& batch) {
   launch(set_bars_kernel, batch.count, threads_for(call, batch), call.stream, batch);
 }
 
-void merge(Call& call, Batch& batch, const Segment& segment) {
+void merge(Call& call, Batch& batch, const Segment& segment, const Answers& answers) {
   Trace trace("merge");
-  launch(merge_kernel, batch.count, threads_for(call, batch), call.stream, batch, segment);
+  launch(merge_kernel, batch.count, threads_for(call, batch), call.stream, batch, segment, answers);
   std::swap(batch.best, batch.next_best);
 }
 
-void finish(Call& call, const Batch& batch, const uint32_t* picks, float* scores, int64_t* ids, Outcome* outcomes) {
-  Trace trace("sort");
-  const int threads = batch.k <= 128 ? 64 : threads_for(call, batch);
-  launch(finish_kernel, batch.count, threads, call.stream, batch, picks, scores, ids, outcomes);
+void report_outcomes(Call& call, const Batch& batch, Outcome* outcomes) {
+  launch(report_kernel, ceil_div(batch.count, kBlock), kBlock, call.stream, batch, outcomes);
 }
 
 void keep_in_range(Call& call, const Batch& batch) {

@@ -6,19 +6,6 @@
 namespace simsearch::gpu {
 namespace {
 
-template <class Reader>
-SS_DEVICE float merit_of_row(const Batch& batch, const Segment& segment, int query, int row) {
-  const float* values = batch.values + query * batch.pitch;
-  const char* vector = segment.vector(row);
-  const Sums sums = canonical_sums(
-      batch.metric, int(batch.dim), [&](int j) { return values[j]; },
-      [&](int j) { return Reader::one(segment.vectors, vector, j); });
-  QueryState& state = batch.states[query];
-  if (is_usable(segment.vectors, vector, sums.square)) return merit(batch.metric, sums, state.square);
-  if (lane() == 0) atomicMin(&state.bad_row, static_cast<unsigned long long>(segment.id(row)));
-  return -kInfinity;
-}
-
 // The waves of `shares` blocks deal a query's candidates among them like cards.
 template <class Reader>
 __global__ void __launch_bounds__(kBlock) rescore_kernel(Batch batch, Segment segment, int shares, bool all) {

@@ -8,20 +8,26 @@
 namespace simsearch::gpu {
 
 constexpr int kRowLanes = 8, kRowsPerLane = 4;
-constexpr int kRowScanRows = kBlock / kRowLanes * kRowsPerLane;
+constexpr int kRowScanRows = kBlock / kRowLanes * kRowsPerLane, kRowScanParts = kTileRows / kRowScanRows;
 
+// What one lane holds after its block has multiplied kRowScanRows rows by kQueries queries.
 template <class Operands, int kQueries>
-__global__ void __launch_bounds__(kBlock) row_scan_kernel(Batch batch, Segment segment, Stage stage) {
+struct RowProducts {
+  int first_query, row;
+  RowTerms terms;  // `never_survives` in the lanes that hold no row
+  typename Operands::Word products[kQueries];
+};
+
+// Blocks that read the same rows are neighbours, so all but one find them in the cache. place(part, team) is the first
+// row of one team of lanes, in the blocks' part-th share of the rows.
+template <class Operands, int kQueries, class Place>
+SS_DEVICE RowProducts<Operands, kQueries> multiply_rows(const Batch& batch, const Segment& segment, Place place) {
   using Word = typename Operands::Word;
-  constexpr int kParts = kTileRows / kRowScanRows;
-  // Blocks that read the same rows are neighbours, so all but one find them in the cache.
-  const int groups = int(ceil_div(batch.count, kQueries));
-  const int first_query = blockIdx.x % groups * kQueries, part = blockIdx.x / groups;
-  const int member = threadIdx.x % kRowLanes;
-  const int first_row =
-      stage.first_row(part / kParts) + part % kParts * kRowScanRows + threadIdx.x / kRowLanes * kRowsPerLane;
-  const int own_row = first_row + member % kRowsPerLane;
-  const RowTerms stored = Operands::stored_terms(segment, own_row);
+  const int groups = int(ceil_div(batch.count, kQueries)), member = threadIdx.x % kRowLanes;
+  const int first_query = blockIdx.x % groups * kQueries,
+            first_row = place(blockIdx.x / groups, threadIdx.x / kRowLanes);
+  RowProducts<Operands, kQueries> own{first_query, first_row + member % kRowsPerLane, never_survives(), {}};
+  const RowTerms stored = Operands::stored_terms(segment, own.row);
 
   // A row that is left out is replaced by one that is already in the cache.
   const char* rows[kRowsPerLane];
@@ -31,7 +37,7 @@ __global__ void __launch_bounds__(kBlock) row_scan_kernel(Batch batch, Segment s
     rows[r] = Operands::row(batch, segment, admitted ? first_row + r : 0);
     any |= admitted;
   }
-  if (!ballot(any)) return;
+  if (!ballot(any)) return own;
   const Four<Word>* queries[kQueries];
   SS_UNROLL for (int i = 0; i < kQueries; ++i) queries[i] =
       Operands::query(batch, lesser(first_query + i, batch.count - 1));
@@ -51,29 +57,37 @@ __global__ void __launch_bounds__(kBlock) row_scan_kernel(Batch batch, Segment s
     }
   }
 
-  Word own[kQueries] = {};
   float own_square = 0;
   SS_UNROLL for (int r = 0; r < kRowsPerLane; ++r) {
     const float square = Operands::template total_square<kRowLanes>(squares[r]);
     if (r == member) own_square = square;
     SS_UNROLL for (int i = 0; i < kQueries; ++i) {
       const Word sum = lane_sum<kRowLanes>(sums[i][r]);
-      if (r == member) own[i] = sum;
+      if (r == member) own.products[i] = sum;
     }
   }
-  if (member >= kRowsPerLane) return;
-  const RowTerms terms = Operands::terms(batch, stored, own_square);
-  Operands::template select<kQueries, 1>(
-      batch, [&](int i) { return first_query + i; }, [&](int) { return own_row; }, [&](int) { return terms; },
-      [&](int i, int) { return own[i]; });
+  if (member < kRowsPerLane) own.terms = Operands::terms(batch, stored, own_square);
+  return own;
 }
+
+template <class Operands, int kQueries>
+__global__ void __launch_bounds__(kBlock) row_scan_kernel(Batch batch, Segment segment, Stage stage) {
+  const auto own = multiply_rows<Operands, kQueries>(batch, segment, [&](int part, int team) {
+    return stage.first_row(part / kRowScanParts) + part % kRowScanParts * kRowScanRows + team * kRowsPerLane;
+  });
+  if (own.terms.constant == -kInfinity) return;
+  Operands::template select<kQueries, 1>(
+      batch, [&](int i) { return own.first_query + i; }, [&](int) { return own.row; }, [&](int) { return own.terms; },
+      [&](int i, int) { return own.products[i]; });
+}
+
+constexpr int kRowScanQueries = 4;  // for a block, unless there is only one
 
 template <class Operands>
 void row_scan(const ScanWork& work) {
-  const int64_t parts = int64_t(work.stage.tiles) * (kTileRows / kRowScanRows);
-  const bool one = work.batch.count == 1;
-  launch(one ? row_scan_kernel<Operands, 1> : row_scan_kernel<Operands, 4>, parts * ceil_div(work.batch.count, 4),
-         kBlock, work.call.stream, work.batch, work.segment, work.stage);
+  launch(work.batch.count == 1 ? row_scan_kernel<Operands, 1> : row_scan_kernel<Operands, kRowScanQueries>,
+         int64_t(work.stage.tiles) * kRowScanParts * ceil_div(work.batch.count, kRowScanQueries), kBlock,
+         work.call.stream, work.batch, work.segment, work.stage);
 }
 
 }  // namespace simsearch::gpu

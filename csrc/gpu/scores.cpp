@@ -21,7 +21,7 @@ void for_each_batch(const Search& search, Source& source, bool sketch, float thr
     sweep.prepare(stage_queries(call, search.queries, first, queries), nullptr, threshold);
     use(first, batch, sweep);
     Outcome* outcomes = call.workspace.host_results.reserve<Outcome>(queries);
-    finish(call, batch, nullptr, nullptr, nullptr, outcomes);
+    report_outcomes(call, batch, outcomes);
     wait_for(call.stream);
     check_outcomes(outcomes, queries, first);
   }

@@ -26,14 +26,29 @@ struct Cutoffs {
 template <int kQueries, int kRows, class Query, class Row, class Terms, class Product>
 SS_DEVICE void select(const Batch& batch, const Cutoffs<kQueries>& cutoffs, Query query, Row row, Terms terms,
                       Product product) {
-  static_assert(kRows <= 64);
-  float upper[kQueries][kRows];
+  constexpr int kGroup = lesser(kRows, 8);
+  static_assert(kRows <= 64 && kRows % kGroup == 0);
+  // Indexed at run time, so it is in local memory and takes no registers. Only groups with a survivor are written.
+  alignas(16) float saved[kQueries][kRows];
   uint64_t survivors[kQueries] = {};
-  SS_UNROLL for (int j = 0; j < kRows; ++j) {
-    const RowTerms row_terms = terms(j);
+  SS_UNROLL for (int first = 0; first < kRows; first += kGroup) {
+    float upper[kQueries][kGroup];
+    bool any = false;
+    SS_UNROLL for (int j = 0; j < kGroup; ++j) {
+      const RowTerms row_terms = terms(first + j);
+      SS_UNROLL for (int i = 0; i < kQueries; ++i) {
+        upper[i][j] = upper_bound(float(product(i, first + j)), cutoffs.factors[i], row_terms);
+        any |= !(upper[i][j] < cutoffs.values[i]);
+      }
+    }
+    if (__builtin_expect(!any, 1)) continue;
     SS_UNROLL for (int i = 0; i < kQueries; ++i) {
-      upper[i][j] = upper_bound(float(product(i, j)), cutoffs.factors[i], row_terms);
-      if (!(upper[i][j] < cutoffs.values[i])) survivors[i] |= uint64_t(1) << j;
+      uint32_t bits = 0;
+      SS_UNROLL for (int j = 0; j < kGroup; ++j) {
+        saved[i][first + j] = upper[i][j];
+        if (!(upper[i][j] < cutoffs.values[i])) bits |= 1u << j;
+      }
+      survivors[i] |= uint64_t(bits) << first;
     }
   }
 
@@ -46,11 +61,9 @@ SS_DEVICE void select(const Batch& batch, const Cutoffs<kQueries>& cutoffs, Quer
   SS_UNROLL for (int i = 0; i < kQueries; ++i) {
     if (!survivors[i] || end[i] + __popcll(survivors[i]) > batch.capacity) continue;
     Candidate* to = batch.candidates + int64_t(query(i)) * batch.capacity + end[i];
-    SS_UNROLL for (int group = 0; group < kRows; group += 8) {
-      if (!(survivors[i] >> group & 0xff)) continue;
-      SS_UNROLL for (int j = group; j < lesser(group + 8, kRows); ++j) {
-        if (survivors[i] >> j & 1) *to++ = {upper[i][j], uint32_t(row(j))};
-      }
+    for (uint64_t left = survivors[i]; left; left &= left - 1) {
+      const int j = kRows == 1 ? 0 : __ffsll(static_cast<long long>(left)) - 1;
+      *to++ = {saved[i][j], uint32_t(row(j))};
     }
   }
 }

@@ -128,14 +128,16 @@ void Source::add_sketch(Segment& segment) {
 
 void Source::for_each_part(bool sketch, const std::function<void(const Part&)>& use) {
   const int64_t most = part_rows(sketch);
-  const auto give = [&](Part part) {
+  const auto give = [&](Part part, bool last) {
+    part.last = last;
     if (sketch) add_sketch(part.segment);
     use(part);
   };
   if (!streams(sketch)) {
     send_filter();
     const int64_t rows = narrow_ ? filter_.passing : corpus_.count;
-    for (int64_t first = 0; first < rows; first += most) give(resident_part(first, lesser(most, rows - first)));
+    for (int64_t first = 0; first < rows; first += most)
+      give(resident_part(first, lesser(most, rows - first)), first + most >= rows);
     return;
   }
   // Two buffers: one part travels while the one before it is scanned.
@@ -150,7 +152,7 @@ void Source::for_each_part(bool sketch, const std::function<void(const Part&)>& 
     }
     char* memory = workspace.incoming[side].reserve<char>(most * (streamed_bytes(sketch) + 8) + 256);
     workspace.incoming_free[side].hold(workspace.transfer);
-    give(streamed_part(sketch, slots, memory));
+    give(streamed_part(sketch, slots, memory), sent + slots.count == filter_.passing);
     workspace.incoming_free[side].record(call_.stream);
     sent += slots.count;
   }

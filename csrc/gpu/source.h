@@ -9,6 +9,7 @@ struct Part {
   Segment segment;
   Slots slots;      // of the segment's rows, in the host's corpus
   int64_t passing;  // of its rows; an estimate where a mask spans several parts
+  bool last = false;
 };
 
 class Source {

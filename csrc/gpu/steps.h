@@ -18,6 +18,12 @@ void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const 
 void sketch_segment(Call& call, Metric metric, const Segment& segment, const float* centre, int8_t* codes,
                     RowTerms* terms, unsigned long long* bad_row);
 
+// seed.cu
+
+// Gives each query a first threshold from a sample of the segment, which a scan must still visit. Returns the size of
+// the sample, or 0 for a batch that this does not suit.
+int seed_thresholds(Call& call, const Batch& batch, const Segment& segment, bool sketch);
+
 // gather.cu
 
 // Copies the picked rows of a sketch.
@@ -30,10 +36,18 @@ void clear_bytes(Call& call, uint8_t* bytes, const uint32_t* places, int64_t cou
 
 // Sets each query's bar so that about its k most promising candidates reach it.
 void set_bars(Call& call, const Batch& batch);
-// Moves the rescored candidates into the best k, raises the cutoffs, and drops the candidates that are beaten.
-void merge(Call& call, Batch& batch, const Segment& segment);
-// Sorts the best k into row picks[i] (or i) of the results. With k = 0, it only reports the outcomes.
-void finish(Call& call, const Batch& batch, const uint32_t* picks, float* scores, int64_t* ids, Outcome* outcomes);
+// Where the sorted best k go: row picks[i] of the results, or row i.
+struct Answers {
+  const uint32_t* picks;
+  float* scores;
+  int64_t* ids;
+  Outcome* outcomes;
+};
+
+// Moves the rescored candidates into the best k, raises the cutoffs, and drops the candidates that are beaten. Given
+// `answers`, it goes on to write them.
+void merge(Call& call, Batch& batch, const Segment& segment, const Answers& answers = {});
+void report_outcomes(Call& call, const Batch& batch, Outcome* outcomes);
 // Keeps only the rescored candidates that reach the threshold.
 void keep_in_range(Call& call, const Batch& batch);
 

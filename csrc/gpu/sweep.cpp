@@ -42,7 +42,7 @@ int Sweep::next_tiles(const Part& part, int tiles_left) const {
   if (seen_ >= k) {
     const double affordable =
         lesser(tuned("SS_WORK", 32768) / (k * batch_.count), batch_.capacity / (2 * kSurvivorsPerHit * k));
-    const double growth = std::clamp(affordable, tuned("SS_GROWTH", 4), 64.0),
+    const double growth = std::clamp(affordable, tuned("SS_GROWTH", 6), 80.0),
                  to_go = 1 + tiles_left * per_tile / seen_;
     rows = seen_ * (std::pow(to_go, 1 / std::ceil(std::log(to_go) / std::log(growth))) - 1);
   }
@@ -84,19 +84,27 @@ void Sweep::rescore(const Part& part, bool all) {
   on_host_.rescore(call_, search_.corpus, batch_, part.slots, all);
 }
 
-void Sweep::top_k() {
+void Sweep::seed(const Part& part) {
+  // It rescores on the device, and it needs nearly every block to have a row that passes.
+  if (!part.segment.vectors.data || 32 * part.passing < part.segment.count) return;
+  seen_ = double(part.passing) / part.segment.count * seed_thresholds(call_, batch_, part.segment, sketch_);
+}
+
+void Sweep::top_k(const Answers& answers) {
   source_.for_each_part(sketch_, [&](const Part& part) {
-    const auto round = [&](bool all) {
-      if (!all) set_bars(call_, batch_);
-      rescore(part, all);
-      merge(call_, batch_, part.segment);
-    };
+    if (seen_ == 0 && !cautious_) seed(part);
     stages(part, [&](bool last) {
       const bool drain = last || cautious_;
-      // The device rescores the candidates of a few queries in less time than three launches take.
+      // The device rescores all the candidates of a few queries in less time than choosing among them takes.
       const bool few = part.segment.vectors.data && batch_.count * batch_.k <= tuned("SS_FEW", 40);
-      if (!(drain && few)) round(false);
-      if (drain) round(true);
+      if (!(drain && few)) {
+        set_bars(call_, batch_);
+        rescore(part, false);
+        merge(call_, batch_, part.segment);
+      }
+      if (!drain) return;
+      rescore(part, true);
+      merge(call_, batch_, part.segment, last && part.last ? answers : Answers{});
     });
   });
 }

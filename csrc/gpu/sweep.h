@@ -5,6 +5,7 @@
 #pragma once
 
 #include "search.h"
+#include "steps.h"
 
 namespace simsearch::gpu {
 
@@ -16,8 +17,7 @@ class Sweep {
   // `picks` chooses among the queries.
   void prepare(const Rows& queries, const uint32_t* picks, float threshold);
 
-  // Leaves the best k in the batch.
-  void top_k();
+  void top_k(const Answers& answers);
 
   // Calls after(part) for each stage, which finds every candidate rescored.
   void each_stage(const std::function<void(const Part&)>& after);
@@ -28,6 +28,7 @@ class Sweep {
  private:
   int next_tiles(const Part& part, int tiles_left) const;
   void stages(const Part& part, const std::function<void(bool last)>& after);
+  void seed(const Part& part);
   void rescore(const Part& part, bool all);
 
   const Search& search_;

@@ -65,8 +65,7 @@ class TopKSearch {
     Batch batch = place_batch(call_.workspace, search_.corpus, count, out_.k, capacity);
     Sweep sweep(search_, source_, batch, sketch, cautious);
     sweep.prepare(queries_, picks, -kInfinity);
-    sweep.top_k();
-    finish(call_, batch, picks, scores_, ids_, outcomes_);
+    sweep.top_k({picks, scores_, ids_, outcomes_});
     wait_for(call_.stream);
   }
 

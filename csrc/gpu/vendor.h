@@ -88,6 +88,12 @@ SS_DEVICE T shuffle_xor(T value, int mask) {
 SS_DEVICE uint64_t ballot(bool vote) { return __ballot(vote); }
 #endif
 
+// Reads what another block has written, and made visible with __threadfence.
+template <class T>
+SS_DEVICE T read_fresh(const T* at) {
+  return *static_cast<const volatile T*>(at);
+}
+
 // Adds the products of four signed bytes.
 SS_DEVICE int dot4(int a, int b, int sum) {
 #if defined(__CUDA_ARCH__)
@@ -121,7 +127,7 @@ void launch(void (*kernel)(Parameters...), int64_t blocks, int threads, StreamHa
   (void)stream;
   emulator::launch(blocks, threads, [&] { kernel(arguments...); });
 #else
-  kernel<<<unsigned(blocks), threads, 0, stream> > >(arguments...);
+  kernel<<<unsigned(blocks), threads, 0, stream>>>(arguments...);
 #endif
   check_launch();
 }

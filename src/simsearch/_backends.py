@@ -73,14 +73,10 @@ class Backend:
     def module(self) -> Any:
         if self._module is None:
             name = f"simsearch._{self.vendor}"
-            # The tests load other builds of a module this way, such as the emulated one.
-            path = os.environ.get(f"_SIMSEARCH_{self.vendor.upper()}_MODULE")
-            spec = importlib.util.spec_from_file_location(name, path) if path else importlib.util.find_spec(name)
-            if spec is None or spec.loader is None:
+            if importlib.util.find_spec(name) is None:
                 raise DeviceError(f"this build has no {self.vendor.upper()} back end; {_HOW_TO_BUILD[self.vendor]}")
             try:
-                module = importlib.util.module_from_spec(spec)
-                spec.loader.exec_module(module)
+                module = importlib.import_module(name)
             except ImportError as error:
                 raise DeviceError(f"{name} does not load: {error}. {_HOW_TO_RUN[self.vendor]}") from None
             self._module = module

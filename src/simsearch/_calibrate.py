@@ -1,1 +1,121 @@
-def calibrate(): ...
+"""Measures this machine's profile: times a few searches on each route, and fits the cost model's rates to them."""
+
+import itertools
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from . import _cost, _profiles
+from ._backends import BEST_CPU, BEST_CPU_FLOAT, first_gpu
+from ._cost import Profile, Rates, Work
+from ._dispatch import gpu_route
+from ._dtypes import Array
+from ._errors import DeviceError
+from ._gpu import Gpu
+from ._index import Index
+from ._settings import settings
+from ._timing import median_seconds
+from ._topk import topk
+
+K = 10
+_DIM = 512
+_ROWS = 200_000  # 400 MB, so that even its sketch is past most caches
+_BUDGET = 0.012  # seconds for each measurement
+# (queries, rows): each of the model's quantities dominates in some.
+_SHAPES = ((1, 16), (1, 1000), (1, 30_000), (1, _ROWS), (16, 100), (16, 30_000), (128, 16), (128, 4000), (1024, 300))
+_LARGE = ((32, _ROWS), (1024, 30_000))
+
+Sample = tuple[Work, float]
+
+
+def fit(samples: Sequence[tuple[Sequence[float], float]]) -> Rates:
+    """The rates, none negative, that predict these nanoseconds with the least relative error."""
+    table = np.array([np.array(quantities, float) / time for quantities, time in samples])
+    scale = np.maximum(table.max(axis=0), 1e-300)
+    best, least = np.zeros(table.shape[1]), np.inf
+    for used in map(np.array, itertools.product([False, True], repeat=table.shape[1])):
+        rates = np.zeros(table.shape[1])
+        if used.any():
+            rates[used] = np.linalg.lstsq((table / scale)[:, used], np.ones(len(table)), rcond=None)[0] / scale[used]
+        error = float(np.square(table @ rates - 1).sum())
+        if (rates >= 0).all() and error < least:
+            best, least = rates, error
+    return Rates(*best.tolist())
+
+
+def _fitted(samples: list[Sample], route: str, on_gpu: bool) -> Rates:
+    return fit([(_cost.quantities(work, route, on_gpu), seconds * 1e9) for work, seconds in samples])
+
+
+class _Bench:
+    def __init__(self) -> None:
+        random = np.random.default_rng(0)
+        self.rows: Array = random.integers(-127, 128, (_ROWS + 1024, _DIM), np.int8).astype(np.float32)
+        self.queries, self.rows = self.rows[:1024], self.rows[1024:]
+        self._indexes: dict[int, Index] = {}
+
+    def index(self, rows: int) -> Index:
+        if rows not in self._indexes:
+            self._indexes[rows] = Index(self.rows[:rows], copy=False)
+        return self._indexes[rows]
+
+    def search(self, route: str, kernel: str, threads: int, queries: int, rows: int) -> Callable[[], object]:
+        wanted = self.queries[:queries]
+        if route == "index":
+            index = self.index(rows)
+            return lambda: index.search(wanted, K, kernel=kernel, threads=threads)
+        return lambda: topk(wanted, self.rows[:rows], K, kernel=kernel, threads=threads)
+
+    def measure(self, route: str, kernel: str, threads: int, shapes: Sequence[tuple[int, int]]) -> Iterator[Sample]:
+        for queries, rows in shapes:
+            search = self.search(route, kernel, threads, queries, rows)
+            yield Work(queries, rows, _DIM, K, indexed=route == "index"), median_seconds(search, _BUDGET)
+
+
+def _measure_cpu(bench: _Bench, profile: Profile, threads: int) -> Profile:
+    kernels = {"floats": BEST_CPU_FLOAT.name, "sketching": BEST_CPU.name, "index": BEST_CPU.name}
+    alone, together = {}, {}
+    for route, kernel in kernels.items():
+        alone[route] = together[route] = _fitted(list(bench.measure(route, kernel, 1, _SHAPES)), route, False)
+        if threads > 1:
+            shapes = _SHAPES[2:] + _LARGE[: 2 if threads > 4 else 0]
+            together[route] = _fitted(list(bench.measure(route, kernel, threads, shapes)), route, False)
+    return profile._replace(threads=threads, cpu=alone, team=together)
+
+
+def _measure_gpu(bench: _Bench, profile: Profile, gpu: Gpu, threads: int) -> Profile:
+    floats, sketch = (gpu_route(gpu, scans_sketch, "").kernel.name for scans_sketch in (False, True))
+    shapes = (*_SHAPES, *_LARGE, (1024, _ROWS))
+    rates = {}
+    for route, kernel in (("streamed floats", floats), ("streamed sketching", sketch), ("index", sketch)):
+        rates[route] = _fitted(list(bench.measure(route, kernel, threads, shapes)), route, True)
+    # An index's float32 scan is the one that a corpus on the device gets. Sketching that corpus reads it once more.
+    resident = [(work._replace(indexed=False), t) for work, t in bench.measure("index", floats, threads, shapes)]
+    rates["floats"] = _fitted(resident, "floats", True)
+    rates["sketching"] = rates["index"]._replace(
+        call=rates["index"].call + _profiles.CENTRE_NANOSECONDS, read=1.6 * rates["floats"].read
+    )
+    return profile._replace(gpu=rates, upload=rates["streamed floats"].read)
+
+
+def calibrate() -> None:
+    """Measures this machine in a few seconds, for the dispatcher, and caches the result for this hardware and version.
+
+    It takes about 600 MB while it runs, and starts the GPU if there is one. Run it while the machine is idle.
+    """
+    threads = settings.threads_for()
+    bench = _Bench()
+    profile = _measure_cpu(bench, _profiles.DEFAULT._replace(name="calibrated"), threads)
+    try:
+        began = time.perf_counter()
+        if gpu := first_gpu():
+            if not gpu.warm:
+                topk(bench.queries[:1], bench.rows[:16], device=gpu.name)
+                profile = profile._replace(start=(time.perf_counter() - began) * 1e9)
+            profile = _measure_gpu(bench, profile, gpu, threads)
+    except DeviceError as error:
+        warnings.warn(f"only the CPU was calibrated, because {error}", RuntimeWarning, stacklevel=2)
+    _profiles.remember(profile)
+    settings.changed()

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 ROW_OVERHEAD = 48  # what handling a row costs beyond its elements, in elements
+WORTH_THREADS = 80e-6  # seconds; a shorter search stays on one thread
 
 
 class Work(NamedTuple):
@@ -28,14 +29,13 @@ class Rates(NamedTuple):
 
 
 class Profile(NamedTuple):
-    """One machine. The CPU's rates are one thread's, and `speedup` is what `threads` of them gain."""
+    """One machine."""
 
     name: str
     threads: int
-    speedup: Rates
-    wake: float  # nanoseconds to get them going
-    cpu: dict[str, Rates]  # by route: "floats", "sketching", "index"
-    gpu: dict[str, Rates]  # the same, and "streamed floats" and "streamed sketching"; empty if never measured
+    cpu: dict[str, Rates]  # of one thread, by route: "floats", "sketching", "index"
+    team: dict[str, Rates]  # of `threads` together
+    gpu: dict[str, Rates]  # those routes, and "streamed floats" and "streamed sketching" for rows on the host
     upload: float  # nanoseconds for each byte from the host
     start: float  # nanoseconds to start the GPU
     crossover_dim: int | None = None  # where set, this decides single queries on host data
@@ -64,18 +64,23 @@ def quantities(work: Work, route: str, on_gpu: bool) -> Rates:
     )
 
 
+def _seconds(rates: Rates, counts: Rates) -> float:
+    return sum(rate * count for rate, count in zip(rates, counts, strict=True)) * 1e-9
+
+
 def cpu_seconds(profile: Profile, work: Work, route: str, threads: int) -> float:
-    parts = [rate * count for rate, count in zip(profile.cpu[route], quantities(work, route, False), strict=True)]
-    share = (threads - 1) / max(1, profile.threads - 1)
-    together = sum(
-        part / min(threads, 1 + (gain - 1) * share) for part, gain in zip(parts, profile.speedup, strict=True)
-    )
-    return min(sum(parts), profile.wake + together) * 1e-9
+    counts = quantities(work, route, False)
+    alone = _seconds(profile.cpu[route], counts)
+    if alone < WORTH_THREADS or 1 in (threads, profile.threads):
+        return alone
+    # Speed is taken to grow evenly from one thread to as many as were measured.
+    gain = max(1, alone / _seconds(profile.team[route], counts))
+    return alone / (1 + (gain - 1) * min(1, (threads - 1) / (profile.threads - 1)))
 
 
 def gpu_seconds(profile: Profile, work: Work, route: str) -> float:
-    parts = [rate * count for rate, count in zip(profile.gpu[route], quantities(work, route, True), strict=True)]
-    return (sum(parts) + (work.rows * work.dim * profile.upload if work.streamed else 0)) * 1e-9
+    sketch_upload = work.rows * work.dim * profile.upload * 1e-9 if work.streamed else 0
+    return _seconds(profile.gpu[route], quantities(work, route, True)) + sketch_upload
 
 
 def routes(work: Work, on_gpu: bool) -> dict[str, bool]:

@@ -43,15 +43,18 @@ class Torch(Library):
     makes_arrays = True
 
     def __init__(self) -> None:
-        self.torch = sys.modules["torch"]
+        self.torch = torch = sys.modules["torch"]
+        self._to_dlpack = torch.utils.dlpack.to_dlpack
+        # The public way builds a Stream object, which takes as long as a kernel launch.
+        self._raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
     def capsule(self, array: Any) -> Any:
         if array.requires_grad or array.is_neg():
             array = array.detach().resolve_neg()
-        return self.torch.utils.dlpack.to_dlpack(array)
+        return self._to_dlpack(array)
 
     def stream(self, device: int) -> int:
-        return int(self.torch.cuda.current_stream(device).cuda_stream)
+        return int(self._raw_stream(device) if self._raw_stream else self.torch.cuda.current_stream(device).cuda_stream)
 
     def wait(self, device: int) -> None:
         self.torch.cuda.current_stream(device).synchronize()

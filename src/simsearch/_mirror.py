@@ -8,6 +8,7 @@ An index made from an array on the device starts the other way round, with nothi
 """
 
 import contextlib
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -35,7 +36,7 @@ class Mirror:
         self.held = 0  # bytes
         self.streams = False  # nothing fits
         self.vectors: DeviceArray | None = None  # while the host has none
-        self.bring_home: Callable[[], object] = lambda: None  # makes the index call `fetch`
+        self.bring_home: weakref.WeakMethod[Callable[[], object]] | None = None  # makes the index call `fetch`
         self._native: Any = None
         self._lineage: object = None
         self._capacity = self._count = self._removals = 0
@@ -62,8 +63,8 @@ class Mirror:
         return out
 
     def release(self) -> None:
-        if self.vectors is not None:
-            self.bring_home()
+        if self.bring_home and (bring_home := self.bring_home()):
+            bring_home()
         self.drop()
 
     def drop(self) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from . import _changes, _cpu, _dispatch
 from ._arrays import DeviceArray, Vectors, bad_row_error, on_host
 from ._backends import backends
+from ._cost import WORTH_THREADS
 from ._dispatch import AUTO, Device, Ledger, Route
 from ._dtypes import Array
 from ._errors import BadRowError, DeviceError
@@ -66,7 +67,7 @@ class Placement:
             state = replace(state, dim=dim, dtype=vectors.dtype, count=rows, ids=ids, next_id=next_id)
             mirror = self._mirror_on(gpu)
             mirror.adopt(vectors, state, owned, threads)
-            mirror.bring_home = lambda alive=weakref.ref(self): (placement := alive()) and placement.on_host()  # type: ignore[misc]
+            mirror.bring_home = weakref.WeakMethod(self.on_host)
             self.store.state = state
         return True
 
@@ -121,6 +122,27 @@ class Placement:
             elif request in (AUTO, (vendor, None)):
                 request = self.home
         return _dispatch.choose(work, threads, request, kernel, data, self.ledger, record=record)
+
+    def repeat(self, queries: Array, k: int) -> tuple[Any, ...] | None:
+        """The answer, if a search of this state, shape and k with default options has gone to the CPU and was too
+        small for threads. Checking and choosing again would take a third of its time."""
+        key, call = self.store.state.shortcut
+        if key != (queries.shape, k, settings.generation):
+            return None
+        corpus, passing, kernel, k = call
+        try:
+            return _cpu.top_k(corpus, queries, None, passing, kernel, 1, k)
+        except BadRowError:
+            return None
+
+    def offer_shortcut(self, state: State, queries: Array, k: int) -> None:
+        """After a search with default options."""
+        if self.mirror is None and self.born_on is None and self.home[0] in ("auto", "cpu") and state.dim:
+            work, generation = self.work(state, queries, state.live, k), settings.generation
+            expected = _dispatch.forecast(work, 1)
+            if expected.cpu.seconds < WORTH_THREADS and not expected.favours_gpu:
+                call = state.corpus(), state.live, expected.cpu_route.kernel.number, min(k, state.live)
+                state.shortcut = (queries.shape, k, generation), call
 
     def search(
         self,

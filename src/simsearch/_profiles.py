@@ -5,6 +5,7 @@ import json
 import math
 import os
 import platform
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,22 @@ from ._atomic import replacing
 from ._backends import BEST_CPU
 from ._cost import Profile, Rates
 
-_MULTIPLY = {"scalar": 0.17, "avx2-int8": 0.010, "avx512-int8": 0.005, "amx-int8": 0.0015, "neon-int8": 0.017}
+_MULTIPLY = {"avx2-int8": 0.010, "avx512-int8": 0.005, "amx-int8": 0.0016}.get(BEST_CPU.name, 0.017)
+CENTRE_NANOSECONDS = 250e3  # to sample a corpus on the device and find its centre
 
 # Our own kernels on a server core and an H100.
 DEFAULT = Profile(
     name="default",
     threads=16,
-    speedup=Rates(1, 4, 12, 9, 13),
-    wake=60e3,
     cpu={
         "floats": Rates(8e3, 2, 0.25, 0.09, 0.028),
-        "sketching": Rates(150e3, 3, 0.4, 0.17, _MULTIPLY.get(BEST_CPU.name, 0.01)),
-        "index": Rates(5e3, 3, 0.4, 0.07, _MULTIPLY.get(BEST_CPU.name, 0.01)),
+        "sketching": Rates(150e3, 3, 0.4, 0.17, _MULTIPLY),
+        "index": Rates(5e3, 3, 0.4, 0.07, _MULTIPLY),
+    },
+    team={
+        "floats": Rates(60e3, 0.5, 0.03, 0.01, 0.003),
+        "sketching": Rates(250e3, 0.5, 0.04, 0.017, _MULTIPLY / 10),
+        "index": Rates(60e3, 0.5, 0.04, 0.009, _MULTIPLY / 10),
     },
     gpu={
         "floats": Rates(90e3, 0.02, 0.002, 0.00032, 4.5e-5),
@@ -42,8 +47,7 @@ DEFAULT = Profile(
 REFERENCE = Profile(
     name="reference",
     threads=1,
-    speedup=Rates(1, 1, 1, 1, 1),
-    wake=0,
+    team={},
     cpu=dict.fromkeys(DEFAULT.cpu, Rates(700, 0, 0, 0, 16)),
     gpu=dict.fromkeys(DEFAULT.gpu, Rates(32e3, 0, 0, 0, 16 / 22)),
     upload=0,
@@ -74,11 +78,19 @@ def cache_path() -> Path:
     return Path(folder, f"profile-{hashlib.sha256(_hardware().encode()).hexdigest()[:16]}.json")
 
 
-def store(profile: Profile) -> None:
+_unsaved: list[Profile] = []
+
+
+def remember(profile: Profile) -> None:
     path = cache_path()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as file:
-        file.write(json.dumps({"hardware": _hardware(), "profile": profile._asdict()}, indent=1).encode())
+    _unsaved.clear()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.write(json.dumps({"hardware": _hardware(), "profile": profile._asdict()}, indent=1).encode())
+    except OSError as error:
+        _unsaved.append(profile)
+        warnings.warn(f"the profile holds for this process only: {error}", RuntimeWarning, stacklevel=3)
 
 
 def _amount(value: Any, least: float = 0) -> float:
@@ -87,8 +99,15 @@ def _amount(value: Any, least: float = 0) -> float:
     return float(value)
 
 
+def _rates(values: Any) -> Rates:
+    _amount(sum(values), 1e-12)
+    return Rates(*map(_amount, values))
+
+
 def cached() -> Profile | None:
     """None if there is no cache, or it is damaged, or of other hardware or another version."""
+    if _unsaved:
+        return _unsaved[0]
     try:
         stored = json.loads(_read(cache_path()))
         fields = stored["profile"]
@@ -97,10 +116,9 @@ def cached() -> Profile | None:
         return Profile(
             name="calibrated",
             threads=int(_amount(fields["threads"], 1)),
-            speedup=Rates(*(_amount(gain, 1) for gain in fields["speedup"])),
-            cpu={route: Rates(*map(_amount, fields["cpu"][route])) for route in DEFAULT.cpu},
-            gpu={route: Rates(*map(_amount, fields["gpu"][route])) for route in DEFAULT.gpu},
-            wake=_amount(fields["wake"]),
+            cpu={route: _rates(fields["cpu"][route]) for route in DEFAULT.cpu},
+            gpu={route: _rates(fields["gpu"][route]) for route in DEFAULT.gpu},
+            team={route: _rates(fields["team"][route]) for route in DEFAULT.cpu},
             upload=_amount(fields["upload"]),
             start=_amount(fields["start"]),
         )

@@ -68,6 +68,7 @@ class Settings:
         for setting in _CHECKS:
             setattr(self, setting, _from_environment(setting))
         self.listeners: list[Callable[[], None]] = []
+        self.generation = 0  # counts changes
         self._cores = 1
         self._cores_expire = 0.0
         os.register_at_fork(after_in_child=self._forget_cores)
@@ -88,6 +89,7 @@ class Settings:
 
     def changed(self) -> None:
         self._forget_cores()
+        self.generation += 1
         for listener in self.listeners:
             listener()
 

@@ -60,6 +60,7 @@ class State:
     def __post_init__(self) -> None:
         self.live = self.count - self.removals
         self._corpora: dict[ModuleType, Any] = {}
+        self.shortcut: tuple[Any, ...] = (None, None)  # see Placement.repeat
 
     def corpus(self, module: ModuleType = _cpu) -> Any:
         """The view that this extension module searches."""

@@ -1,0 +1,62 @@
+"""Times simsearch and its peers in one run, and reports the ratios against their targets."""
+
+import time
+
+import pytest
+
+from simsearch._timing import median_seconds
+
+_rows = []
+_notes = []
+
+
+def pytest_addoption(parser):
+    parser.addoption("--enforce-targets", action="store_true", help="fail a benchmark whose ratio misses its target")
+
+
+@pytest.fixture
+def note():
+    return _notes.append
+
+
+@pytest.fixture
+def compare(benchmark, request):
+    """compare(label, ours, peers, target): the ratio is the fastest peer's median time over ours.
+
+    `also` are peers that are shown with a ratio of their own. Every callable must return with its work finished.
+    """
+
+    def run(label, ours, peers, target=None, also=None, budget=1.0, rest=0.0):
+        times = {}
+        for name, peer in {**peers, **(also or {})}.items():
+            times[name] = median_seconds(peer, budget, most=2001)
+            time.sleep(rest)  # a peer's idle threads spin for a while
+        ours()
+        start = time.perf_counter()
+        ours()
+        rounds = int(min(2001, max(3, budget / (time.perf_counter() - start))))
+        benchmark.pedantic(ours, rounds=rounds)
+        if benchmark.disabled:
+            return
+        median = benchmark.stats.stats.median
+        ratio = min(times[name] for name in peers) / median if peers else None
+        benchmark.extra_info.update(label=label, peers=times, ratio=ratio, target=target)
+        _rows.append((label, median, ratio, target, times))
+        if target and request.config.getoption("--enforce-targets", False):
+            assert ratio >= target
+
+    return run
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not _rows:
+        return
+    terminalreporter.section("medians in ms, and times the fastest peer")
+    for label, median, ratio, target, times in _rows:
+        verdict = f"{'meets' if ratio >= target else 'SHORT of'} {target:.3g}" if target else ""
+        peers = ", ".join(f"{name} {seconds * 1e3:.4g}" for name, seconds in times.items())
+        terminalreporter.line(
+            f"{label:<44}{median * 1e3:9.4g} {f'{ratio:.2f}x' if ratio else '':>8} {verdict:<14}{peers}"
+        )
+    for line in _notes:
+        terminalreporter.line(line)

@@ -1,0 +1,81 @@
+"""Calibrated "auto" against the best forced choice, over a grid of shapes, on host and device data."""
+
+import functools
+import itertools
+import timeit
+
+import pytest
+
+import simsearch
+from simsearch import _cost, _dispatch
+from simsearch._backends import BEST_CPU, BEST_CPU_FLOAT
+from simsearch._settings import settings
+from simsearch._timing import median_seconds
+
+QUERIES, DIMS, ROWS = (1, 8, 64, 512, 4096), (128, 768, 4096), (1, 100, 10_000, 100_000, 1_000_000)
+LIMIT = 2  # seconds
+
+
+def predicted(work, kernel):
+    route = "index" if work.indexed and "int8" in kernel else "sketching" if "int8" in kernel else "floats"
+    if not kernel.startswith("cuda"):
+        return _cost.cpu_seconds(_dispatch.profile(), work, route, settings.threads_for())
+    return _cost.gpu_seconds(_dispatch.profile(), work, route if work.on_gpu else f"streamed {route}")
+
+
+def searches(q, x, host_q, host_x, index):
+    """(where the data is, its Work, a search that takes kernel=, the kernels to force)"""
+    work = _cost.Work(len(q), *x.shape, min(10, len(x)))
+    on_gpu = ["cuda-tiled", "cuda-int8"]
+    yield "host", work, functools.partial(simsearch.topk, host_q, host_x), [BEST_CPU_FLOAT.name, BEST_CPU.name, *on_gpu]
+    # Data that is on the device stays there, so the CPU is no choice for it.
+    yield "device", work._replace(on_gpu=True), functools.partial(simsearch.topk, q, x), on_gpu
+    yield (
+        "index",
+        work._replace(indexed=True, on_gpu=True),
+        functools.partial(index.search, host_q),
+        [BEST_CPU.name, "cuda-int8"],
+    )
+
+
+def test_auto_against_the_best_forced_choice(benchmark, note, tmp_path, monkeypatch):
+    torch = pytest.importorskip("torch")
+    if "cuda-int8" not in simsearch.kernels():
+        pytest.skip("needs an NVIDIA GPU")
+    monkeypatch.setenv("SIMSEARCH_CACHE_DIR", str(tmp_path))
+    benchmark.pedantic(simsearch.calibrate)
+    cells, skipped = [], []
+    for dim in DIMS:
+        all_q, all_x = torch.randn(max(QUERIES), dim, device="cuda"), torch.randn(max(ROWS), dim, device="cuda")
+        host_q, host_x = all_q.cpu().numpy(), all_x.cpu().numpy()
+        for rows in ROWS:
+            index = simsearch.Index(host_x[:rows], copy=False)
+            for count in QUERIES:
+                for where, work, search, kernels in searches(
+                    all_q[:count], all_x[:rows], host_q[:count], host_x[:rows], index
+                ):
+                    name = f"{where} {count} x {rows} x {dim}"
+                    slow = [kernel for kernel in kernels if predicted(work, kernel) > LIMIT]
+                    skipped += [f"{name} {kernel}" for kernel in slow]
+                    calls = {k: functools.partial(search, kernel=k) for k in [*kernels, "auto"] if k not in slow}
+                    times = {kernel: median_seconds(call, 0.01, once_over=0.25) for kernel, call in calls.items()}
+                    cells.append((times.pop("auto") / min(times.values()), name, times))
+    simsearch.configure()
+    near = sum(ratio <= 1.25 for ratio, *_ in cells) / len(cells)
+    note(
+        f"auto is within 1.25x of the best in {near:.1%} of {len(cells)} cells (target 95%), worst {max(cells)[0]:.2f}x (2x)"
+    )
+    for ratio, name, times in itertools.takewhile(lambda cell: cell[0] > 1.25, sorted(cells, reverse=True)):
+        note(f"  {ratio:.2f}x {name}: " + ", ".join(f"{kernel} {t * 1e3:.3g}" for kernel, t in times.items()))
+    note(f"skipped, as predicted to take over {LIMIT} s: {'; '.join(skipped)}")
+    benchmark.extra_info.update(cells=cells, profile=_dispatch.profile())
+
+
+def test_the_cost_of_choosing(benchmark, note):
+    work, ledger = tuple(_cost.Work(1, 1000, 128, 10)), _dispatch.Ledger()
+
+    def choose():
+        return _dispatch.choose(work, 2, _dispatch.check_request("auto", "auto"), "auto", None, ledger)
+
+    benchmark.pedantic(choose, rounds=20, iterations=1000)
+    note(f"choosing takes {min(timeit.repeat(choose, number=1000)) * 1e3:.2f} microseconds (target: under 2)")

@@ -1,0 +1,98 @@
+// A first threshold in one launch, for few queries, whose time goes to launches.
+//
+// Each block scans its rows of a sample and rescores the most promising one. The k-th best of those merits comes from
+// k distinct rows, so it is a valid threshold, and it is nearly the sample's own. The last block to finish sets it.
+#include "block_order.h"
+#include "row_scan.h"
+#include "steps.h"
+#include "trace.h"
+
+namespace simsearch::gpu {
+namespace {
+
+constexpr int kMostBlocks = 512, kMostQueries = 64;
+
+SS_DEVICE uint64_t lane_largest(uint64_t value) {
+  SS_UNROLL for (int w = kWave / 2; w; w /= 2) {
+    value = greater<uint64_t>(value, shuffle_xor(static_cast<unsigned long long>(value), w));
+  }
+  return value;
+}
+
+// By one wave, a bit at a time.
+SS_DEVICE uint32_t kth_key(const Candidate* seeds, int count, int k) {
+  uint32_t keys[kMostBlocks / kWave], kth = 0;
+  SS_UNROLL for (int i = 0; i < kMostBlocks / kWave; ++i) {
+    keys[i] = i * kWave + lane() < count ? key_of(read_fresh(&seeds[i * kWave + lane()].value)) : 0;
+  }
+  for (uint32_t bit = 1u << 31; bit; bit >>= 1) {
+    int reached = 0;
+    SS_UNROLL for (int i = 0; i < kMostBlocks / kWave; ++i) {
+      if (i * kWave < count) reached += __popcll(ballot(keys[i] >= (kth | bit)));
+    }
+    if (reached >= k) kth |= bit;
+  }
+  return kth;
+}
+
+template <class Operands, class Reader, int kQueries>
+__global__ void __launch_bounds__(kBlock) seed_kernel(Batch batch, Segment segment, int blocks) {
+  __shared__ uint64_t leaders[kQueries][kBlock / kWave];
+  // Evenly spaced, with neighbours in different blocks, so that sorted rows and masked runs sample as well as any.
+  const int spacing = greater(kRowsPerLane, segment.count / (blocks * (kBlock / kRowLanes)));
+  const auto own = multiply_rows<Operands, kQueries>(
+      batch, segment, [&](int block, int team) { return (team * blocks + block) * spacing; });
+  const Cutoffs<kQueries> terms(batch, [&](int i) { return own.first_query + i; });
+  const int wave = threadIdx.x / kWave;
+  SS_UNROLL for (int i = 0; i < kQueries; ++i) {
+    const float upper = upper_bound(float(own.products[i]), terms.factors[i], own.terms);
+    const uint64_t leader =
+        lane_largest(own.terms.constant == -kInfinity ? 0 : uint64_t(key_of(upper)) << 32 | own.row);
+    if (lane() == 0) leaders[i][wave] = leader;
+  }
+  __syncthreads();
+
+  const int query = own.first_query + wave;
+  if (wave >= kQueries || query >= batch.count) return;
+  const uint64_t leader = lane_largest(leaders[wave][lane() % (kBlock / kWave)]);
+  const float merit = leader ? merit_of_row<Reader>(batch, segment, query, int(uint32_t(leader))) : -kInfinity;
+  Candidate* seeds = batch.candidates + int64_t(query) * batch.capacity;
+  bool last = false;
+  if (lane() == 0) {
+    seeds[blockIdx.x / (gridDim.x / blocks)].value = merit;
+    __threadfence();
+    last = atomicAdd(batch.counts + query, 1u) == uint32_t(blocks - 1);
+  }
+  if (!ballot(last)) return;
+
+  __threadfence();
+  const float kth = float_of(kth_key(seeds, blocks, int(batch.k)));
+  if (lane() != 0) return;
+  QueryState& state = batch.states[query];
+  state.threshold = greater(state.threshold, kth);
+  batch.cutoffs[query] = cutoff(batch.metric, state.terms, state.threshold);
+  batch.counts[query] = 0;
+}
+
+template <class Operands, class Reader>
+void seed(Call& call, const Batch& batch, const Segment& segment, int blocks) {
+  launch(batch.count == 1 ? seed_kernel<Operands, Reader, 1> : seed_kernel<Operands, Reader, kRowScanQueries>,
+         blocks * ceil_div(batch.count, kRowScanQueries), kBlock, call.stream, batch, segment, blocks);
+}
+
+}  // namespace
+
+int seed_thresholds(Call& call, const Batch& batch, const Segment& segment, bool sketch) {
+  const int64_t room =
+      lesser<int64_t>(lesser<int64_t>(kMostBlocks, batch.capacity), segment.count / (2 * kRowsPerLane));
+  const int blocks = int(lesser(greater<int64_t>(128, 4 * batch.k), room));
+  if (batch.count > kMostQueries || blocks < 2 * batch.k) return 0;
+  Trace trace("seed");
+  with_reader(segment.vectors, [&](auto reader) {
+    using Reader = decltype(reader);
+    (sketch ? seed<CodeOperands, Reader> : seed<FloatOperands<Reader>, Reader>)(call, batch, segment, blocks);
+  });
+  return lesser(segment.count, blocks * kRowScanRows);
+}
+
+}  // namespace simsearch::gpu

@@ -1,0 +1,166 @@
+"""The cost model, its profiles, and the choices that follow. None of this needs a GPU."""
+
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from corpora import gaussian
+from machine import configured, run_python
+
+import simsearch
+from simsearch import _calibrate, _cost, _dispatch, _profiles
+from simsearch._backends import Kernel
+from simsearch._cli import main
+from simsearch._cost import Rates, Work
+
+
+class FakeGpu:
+    name = vendor = "cuda"
+    started = False
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    """A GPU that can be chosen but not used, and that notes being asked for."""
+    gpu = FakeGpu()
+    monkeypatch.setattr(_dispatch, "first_gpu", lambda: (setattr(gpu, "started", True), gpu)[1])
+    monkeypatch.setattr(_dispatch, "gpu_started", lambda: gpu.started)
+    monkeypatch.setattr(_dispatch, "find_kernel", lambda name, gpu: Kernel(name, 0, "int8" in name, ""))
+    monkeypatch.setattr(_dispatch, "backends", {"cuda": SimpleNamespace(gpu=lambda number: gpu)})
+    monkeypatch.setattr(_dispatch, "one_shot_ledger", _dispatch.Ledger())
+    with configured(profile="default", threads=2):
+        yield gpu
+
+
+def plan(queries, rows, dim, **options):
+    return simsearch.explain(*(np.broadcast_to(np.float32(1), (n, dim)) for n in (queries, rows)), **options)
+
+
+@pytest.mark.parametrize("rows", [1, 10_000])
+def test_the_reference_profile_crosses_over_near_3000_dimensions(fake, rows):
+    simsearch.configure(profile="reference")
+    assert [plan(1, rows, dim).device for dim in (128, 768, 1536, 3072, 4096)] == ["cpu"] * 3 + ["cuda"] * 2
+    assert plan(32, rows, 128).device == "cuda" and plan(1, rows, 128).crossover_dim == 3000
+
+
+def test_the_reference_profiles_times_are_the_studys():
+    for dim, cpu, gpu in [(128, 2.8, 32), (1536, 25.3, 34.7), (4096, 65.9, 31.6)]:
+        work = Work(1, 1, dim, 1)
+        assert _cost.on_cpu(_profiles.REFERENCE, work, 1).seconds * 1e6 == pytest.approx(cpu, rel=0.3)
+        assert _cost.on_gpu(_profiles.REFERENCE, work).seconds * 1e6 == pytest.approx(gpu, rel=0.15)
+
+
+def test_a_pinned_crossover_governs_single_queries_on_the_host(fake):
+    with configured(crossover_dim=500):
+        assert (plan(1, 10**7, 499).device, plan(1, 5, 500).device, plan(2, 5, 500).device) == ("cpu", "cuda", "cpu")
+        on_device = Work(1, 5, 4, 1, on_gpu=True)
+        assert _dispatch.choose(on_device, 2, _dispatch.AUTO, "auto", ("cuda", 0), _dispatch.Ledger()).gpu is fake
+
+
+def test_the_environment_configures_too():
+    code = "x = np.ones((2, 2)); p = simsearch.explain(x, x); print(p.profile, p.crossover_dim)"
+    assert run_python(code, env={"SIMSEARCH_PROFILE": "reference"}) == "reference 3000"
+    assert run_python(code, env={"SIMSEARCH_CROSSOVER_DIM": "77"}) == "default 77"
+    with pytest.raises(AssertionError, match="SIMSEARCH_THREADS must be an integer, but got 'many'"):
+        run_python(code, env={"SIMSEARCH_THREADS": "many"})
+
+
+def test_a_gpu_is_started_only_for_work_that_pays_for_it(fake):
+    assert plan(100, 10_000, 768).device == "cpu" and not fake.started
+    assert plan(4096, 10**6, 768).kernel == "cuda-int8" and fake.started
+    assert plan(100, 10_000, 768).device == "cuda" and plan(1, 100, 8).device == "cpu"
+
+
+def test_an_index_moves_once_its_work_has_paid_for_the_copy(fake):
+    work, ledger = Work(1, 10**6, 768, 10, indexed=True), _dispatch.Ledger()
+    chosen = [_dispatch.choose(work, 2, _dispatch.AUTO, "auto", None, ledger).gpu for _ in range(200)]
+    on_cpu = chosen.index(fake) * _cost.on_cpu(_profiles.DEFAULT, work, 2).seconds
+    assert on_cpu == pytest.approx(_cost.setup_seconds(_profiles.DEFAULT, work, False), rel=0.1)
+    assert None not in chosen[chosen.index(fake) :]
+
+
+def test_an_index_on_auto_really_moves(gpu, monkeypatch):
+    x = gaussian(600, 16)
+    free = _profiles.DEFAULT._replace(gpu=dict.fromkeys(_profiles.DEFAULT.gpu, Rates(1, 0, 0, 0, 0)), start=0)
+    monkeypatch.setattr(_profiles, "DEFAULT", free)
+    with configured(profile="default"):
+        index = simsearch.Index(x)
+        devices = [(index.search(x[7], 1).ids[0], index.device) for _ in range(100)]
+    assert devices[0] == (7, "cpu") and devices[-1][0] == 7 and devices[-1][1] != "cpu"
+
+
+def test_one_shot_search_sketches_only_for_many_queries(fake):
+    assert "int8" not in plan(1, 10**5, 768, device="cpu").kernel
+    assert "int8" in plan(1024, 10**5, 768, device="cpu").kernel
+
+
+def test_a_small_call_never_loads_a_gpu_module():
+    run_python("""
+        import sys
+        x = np.ones((1000, 128), np.float32)
+        simsearch.topk(x[:8], x), simsearch.cosine(x, x), simsearch.Index(x).search(x[0]), simsearch.explain(x[0], x)
+        maps = open("/proc/self/maps").read()
+        assert "simsearch/_cpu" in maps and "simsearch/_cuda" not in maps and "libcuda" not in maps
+    """)
+
+
+def test_fitting_recovers_rates():
+    true = Rates(5000, 0, 0.3, 0.08, 0.01)
+    counts = [_cost.quantities(Work(queries, rows, 512, 10), "index", False) for queries, rows in _calibrate._SHAPES]
+    assert _calibrate.fit([(c, float(np.dot(c, true))) for c in counts]) == pytest.approx(true, rel=1e-6, abs=1e-6)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SIMSEARCH_CACHE_DIR", str(tmp_path))
+    with configured(profile="auto"):
+        yield
+        monkeypatch.undo()
+
+
+@pytest.mark.large
+def test_calibration_is_cached_for_other_processes(cache, capsys):
+    assert plan(1, 9, 9).profile == "default"
+    assert main(["calibrate"]) == 0 and str(_profiles.cache_path()) in capsys.readouterr().out
+    assert plan(1, 9, 9).profile == "calibrated" and _dispatch.profile().cpu != _profiles.DEFAULT.cpu
+    assert run_python("print(simsearch.explain([1], [[1]]).profile)") == "calibrated"
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda text: text[:-9],
+        lambda text: "[]",
+        lambda text: text.replace(simsearch.__version__, "0.0.0"),
+        lambda text: text.replace('"index"', '"other"'),
+        lambda text: text.replace('"upload": ', '"upload": -'),
+        lambda text: text.replace('"threads": 16', '"threads": NaN'),
+    ],
+)
+def test_a_stale_or_damaged_cache_is_ignored(cache, spoil):
+    _profiles.remember(_profiles.DEFAULT)
+    assert _profiles.cached() == _profiles.DEFAULT._replace(name="calibrated")
+    _profiles.cache_path().write_text(spoil(_profiles.cache_path().read_text()))
+    assert _profiles.cached() is None
+
+
+def test_the_explain_command(fake, capsys):
+    assert main(["explain", "--rows", "100", "--dim", "8"]) == 0
+    assert "on cpu, because the CPU is predicted to be faster" in capsys.readouterr().out
+    assert main(["explain", "--dim", "4096", "--profile", "reference", "--format", "json"]) == 0
+    said = json.loads(capsys.readouterr().out)
+    assert (said["device"], said["crossover_dim"], sorted(said["times"])) == ("cuda", 3000, ["cpu", "gpu"])
+
+
+@pytest.mark.large
+def test_the_bench_command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("simsearch._study.measure.MAP_ROWS", 200)
+    assert main(["bench", "--rows", "300", "10000", "--queries", "4"]) == 0
+    results, page = (
+        json.loads((tmp_path / "simsearch-bench.json").read_text()),
+        (tmp_path / "simsearch-bench.html").read_text(),
+    )
+    assert [entry["kernel"] for entry in results["batch"] if entry["batch_s"] > 0] == 2 * simsearch.kernels()
+    assert "<svg" in page and "study: CUDA, atomic" in page and "24.7" in page and "http" not in page

@@ -1,0 +1,90 @@
+"""Each error bound as a property: a row is never pruned by a threshold that its own score reaches.
+
+A range search at exactly a pair's score is the tightest threshold that the pair must survive. The float32 kernels
+test the float32 bounds this way, and the int8 kernels those of the sketch.
+"""
+
+import numpy as np
+import pytest
+from corpora import KINDS, draw
+from hypothesis import given
+from hypothesis import strategies as st
+from machine import device_of, kernels
+from oracle import METRICS, check_kernel, unpruned
+
+import simsearch
+from simsearch import _state
+
+
+def check_bound(kernel, metric, queries, corpus, ranks=6):
+    index = simsearch.Index(corpus, metric=metric)
+    scores, _ = unpruned(queries, corpus, len(corpus), metric)
+    for threshold in scores[0, :: max(1, len(corpus) // ranks)]:
+        reached = scores <= threshold if metric == "l2" else scores >= threshold
+        offsets = index.range_search(queries, threshold, kernel=kernel).offsets
+        assert np.diff(offsets).tolist() == reached.sum(axis=1).tolist()
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@given(
+    kind=st.sampled_from(list(KINDS)),
+    dim=st.sampled_from([1, 2, 3, 17, 100, 769]),
+    queries=st.sampled_from([1, 14]),
+    seed=st.integers(0, 2**32),
+)
+def test_no_row_is_pruned_by_its_own_score(kernel, metric, kind, dim, queries, seed):
+    check_bound(kernel, metric, *draw(kind, queries, 24, dim, seed))
+
+
+def worst_case(dim=64):
+    """Coding error as large as it can be, and aligned with the query: every value but one is 0.49 of a step."""
+    random = np.random.default_rng(0)
+    signs = random.choice([-1.0, 1.0], dim)
+    corpus = signs * (random.integers(0, 3, (12, dim)) + 0.49)
+    corpus[:, 0] = 127
+    query = np.concatenate([[0], signs[1:]])
+    return query[None].astype(np.float32), np.concatenate([corpus, -corpus]).astype(np.float32)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "dot"])
+def test_the_sketch_bound_holds_where_it_is_nearly_reached(kernel, metric):
+    check_bound(kernel, metric, *worst_case(), ranks=24)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_the_suite_fails_without_an_allowance_for_error(kernel, metric, monkeypatch):
+    # A hair below none: some float32 scans are so accurate that rounding the cutoff down would cover them.
+    monkeypatch.setattr(_state, "TRUST", -0.01)
+    with pytest.raises(AssertionError):
+        for seed in range(5):
+            check_bound(kernel, metric, *draw("far from the origin", 1, 24, 769, seed))
+            check_bound(kernel, metric, *draw("gaussian", 1, 24, 769, seed))
+
+
+def test_the_suite_fails_when_the_sketch_bound_is_halved(kernel, monkeypatch):
+    monkeypatch.setattr(_state, "TRUST", 0.5)
+    if "int8" in kernel:
+        with pytest.raises(AssertionError):
+            check_bound(kernel, "cosine", *worst_case(), ranks=24)
+    else:  # a float32 bound is far from tight on any data that we know of
+        check_bound(kernel, "cosine", *worst_case(), ranks=24)
+
+
+def test_top_k_loses_neighbours_when_the_bound_is_too_tight(device, monkeypatch):
+    kernel = [name for name in kernels() if "int8" in name and device_of(name) == device][-1]
+    q, x = draw("gaussian", 24, 1500, 64)
+    x[:, 0] = 300 * np.sign(x[:, 0])  # one outlying dimension makes the codes coarse
+    q[:, 0] = 0
+    check_kernel(kernel, q, x, 10)
+    monkeypatch.setattr(_state, "TRUST", 0.0)
+    with pytest.raises(AssertionError):
+        check_kernel(kernel, q, x, 10)
+
+
+@pytest.mark.parametrize("queries", [1, 40])
+def test_codes_at_their_limits_do_not_saturate(kernel, queries):
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (100, 256)).astype(np.float32)
+    signs[0] = 1
+    corpus = np.concatenate([signs, -signs])
+    check_kernel(kernel, corpus[:queries], corpus, 3)
+    check_bound(kernel, "dot", corpus[:queries], corpus, ranks=2)

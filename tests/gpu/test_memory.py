@@ -1,0 +1,142 @@
+"""A GPU's memory budget, and the ways of searching that it forces."""
+
+import gc
+
+import numpy as np
+import pytest
+from corpora import draw, gaussian
+from machine import configured, gpu_bytes, is_emulated
+from oracle import METRICS, same_bits
+
+import simsearch
+
+MB = 2**20
+
+
+@pytest.fixture(autouse=True)
+def _no_index_left_over():
+    gc.collect()
+
+
+def test_a_small_index_holds_little_and_gives_it_back(gpu):
+    with configured(gpu_memory="1GB"):
+        index = simsearch.Index(gaussian(100, 64), device=gpu)
+        index.search(gaussian(2, 64))
+        assert 0 < gpu_bytes(gpu)[0] < MB
+        index.close()
+        assert gpu_bytes(gpu)[0] == 0
+
+
+def test_a_warm_search_allocates_nothing(gpu):
+    q, x = draw("gaussian", 5, 1500, 16)
+    index = simsearch.Index(x, device=gpu)
+    index.search(q)
+    held, _ = gpu_bytes(gpu)
+    index.search(q)
+    assert gpu_bytes(gpu) == (held, held)
+
+
+# Half of the budget is for searching. The vectors take 2.5 MB and the sketch 0.7.
+@pytest.mark.parametrize(
+    ("budget", "least", "most"), [(8, 3.0, 8), (2, 0.65, 2), (1, 0, 0.5)], ids=["all", "sketch", "none"]
+)
+@pytest.mark.parametrize("metric", METRICS)
+def test_an_index_keeps_what_fits_and_stays_exact(gpu, metric, budget, least, most):
+    q, x = draw("uniform", 6, 2500, 256)
+    ids = np.arange(2500)[::-1] * 3
+    on_cpu = simsearch.Index(x, ids=ids, metric=metric, device="cpu")
+    with configured(gpu_memory=budget * MB):
+        gpu_bytes(gpu)
+        index = simsearch.Index(x, ids=ids, metric=metric, device=gpu)
+        assert least * MB <= gpu_bytes(gpu)[0] <= most * MB
+        for both in (index, on_cpu):
+            both.remove(ids[::7])
+            both.add(q[:2])
+        for filters in ({}, {"allow": ids[::20]}, {"exclude": ids[::2]}):
+            expected = on_cpu.search(q, 5, **filters)
+            same_bits(index.search(q, 5, **filters), expected)
+            threshold = expected.scores[3, 4]
+            same_bits(index.range_search(q[3], threshold, **filters), on_cpu.range_search(q[3], threshold, **filters))
+        assert gpu_bytes(gpu)[1] <= budget * MB
+
+
+def test_topk_streams_within_the_budget(gpu):
+    q, x = draw("gaussian", 6, 3000, 128)
+    mask = np.arange(3000) % 3 > 0
+    with configured(gpu_memory=MB):
+        gpu_bytes(gpu)
+        for kernel in {"cuda": ("cuda-tiled", "cuda-int8"), "hip": ("hip", "hip-int8")}[gpu]:
+            same_bits(simsearch.topk(q, x, mask=mask, kernel=kernel), simsearch.topk(q, x, mask=mask, device="cpu"))
+        np.testing.assert_allclose(simsearch.similarity(q, x, device=gpu), simsearch.similarity(q, x), atol=1e-6)
+        same_bits([simsearch.cosine(x[:700], x[-700:], device=gpu)], [simsearch.cosine(x[:700], x[-700:])])
+        assert 0 < gpu_bytes(gpu)[1] <= MB
+
+
+@pytest.mark.parametrize("kind", ["copies", "one tight cluster"])
+def test_candidates_that_overflow_are_searched_again(gpu, kind):
+    # Room for 60,000 candidates at most, and every row survives.
+    q, x = draw(kind, 2 if is_emulated(gpu) else 300, 90_000, 1)
+    with configured(gpu_memory=2 * MB if is_emulated(gpu) else 16 * MB):
+        same_bits(simsearch.Index(x, device=gpu).search(q, 5), simsearch.topk(q, x, 5, device="cpu"))
+
+
+def test_a_k_that_the_budget_cannot_hold(gpu):
+    q, x = draw("gaussian", 1, 30_000, 2)
+    with configured(gpu_memory=MB):
+        with pytest.raises(simsearch.DeviceError, match="gpu_memory"):
+            simsearch.topk(q, x, 30_000, device=gpu)
+        with configured(crossover_dim=1), pytest.warns(RuntimeWarning, match="using the CPU") as warned:
+            for _ in range(2):
+                same_bits(simsearch.topk(q, x, 30_000), simsearch.topk(q, x, 30_000, device="cpu"))
+        assert len(warned) == 1
+
+
+def test_running_out_of_memory_is_an_error_and_not_the_end(gpu, monkeypatch):
+    q, x = draw("gaussian", 3, 2000, 64)
+    index = simsearch.Index(x, device="cpu")
+    with configured(gpu_memory="1GB"):
+        if is_emulated(gpu):
+            monkeypatch.setenv("SIMSEARCH_EMULATED_MEMORY", "1000")
+            hoard = []
+        else:
+            torch, hoard = pytest.importorskip("torch"), []
+            simsearch.cosine(q, q, device=gpu)  # streams and code need memory too
+            for size in (2**33, 2**30, 2**27, 2**24, 2**21, 2**19):
+                with pytest.raises(torch.OutOfMemoryError):
+                    while True:
+                        hoard.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
+        with pytest.raises(simsearch.DeviceError, match="out of memory"):
+            simsearch.topk(np.tile(q, (1000, 1)), x, device=gpu)
+        monkeypatch.undo()
+        if hoard:
+            hoard.clear()
+            torch.cuda.empty_cache()
+        same_bits(index.search(q, device=gpu), index.search(q))
+
+
+def test_changes_reach_the_device_without_another_copy_of_the_index(gpu):
+    x = gaussian(1300, 32)
+    index = simsearch.Index(x[:1250], device=gpu)
+    index.search(x[0])
+    mirror = index._placed().mirror._native
+    index.add(x[1250:])
+    index.remove([3])
+    index.upsert(x[3], ids=[4])
+    assert index.search(x[[1299, 3]], 1).ids.tolist() == [[1299], [4]]
+    assert index._placed().mirror._native is mirror and index.device == gpu
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("budget", [10**9, 256 * 10**6])
+def test_three_gigabytes_on_a_small_card(gpu, budget):
+    torch = pytest.importorskip("torch")
+    x = torch.randn(1_000_000, 768, device="cuda").cpu().numpy()
+    q = gaussian(200, 768)
+    expected = simsearch.topk(q, x, device="cpu")
+    with configured(gpu_memory=budget):
+        gpu_bytes(gpu)
+        free = torch.cuda.mem_get_info()[0]
+        with simsearch.Index(x, copy=False, device=gpu) as index:
+            same_bits(index.search(q), expected)
+            same_bits(simsearch.topk(q, x, device=gpu), expected)
+            assert gpu_bytes(gpu)[1] <= budget and free - torch.cuda.mem_get_info()[0] <= budget

@@ -1,0 +1,225 @@
+"""Saving and loading, through crashes, full disks and damaged files."""
+
+import errno
+import os
+import pickle
+import struct
+import tracemalloc
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from corpora import draw, gaussian
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from machine import run_python
+from oracle import METRICS, check_top_k, same_bits
+
+from simsearch import FormatError, Index, _file_format
+
+VERSION_1 = Path(__file__).with_name("version-1.simsearch")
+
+
+def version_1_vectors():
+    return ((np.arange(40 * 6).reshape(40, 6) ** 2 * 37 % 101 - 40) / 8).astype(np.float16)
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_version_1_file_opens_whole(device, mmap):
+    index, x = Index.load(VERSION_1, mmap=mmap, verify=True, device=device), version_1_vectors()
+    ids = 100 - 3 * np.arange(1, 40)  # id 100 was removed before it was saved
+    assert (index.metric, index.dim, index.metadata, index.ids.tolist()) == ("l2", 6, b"version 1", ids.tolist())
+    same_bits([index.get(ids)], [x[1:]])
+    check_top_k(index.search(x, 3), x, x[1:], 3, "l2", ids=ids)
+    assert index.add(x[0]).tolist() == [101]
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "int8", "uint8"])
+def test_a_file_saved_on_one_device_opens_on_another(device, metric, dtype, tmp_path):
+    q, x = (np.abs(np.round(9 * part)) for part in draw("gaussian", 2, 60, 19))
+    index = Index(x, dtype=dtype, metric=metric, device=device)
+    index.save(tmp_path / "index", metadata=b"\0labels")
+    for other in (Index.load(tmp_path / "index", device="cpu"), Index.load(str(tmp_path / "index"), device=device)):
+        same_bits(other.search(q), index.search(q))
+        assert pickle.loads(pickle.dumps(other)).metadata == b"\0labels" and other.get(0).dtype == index.get(0).dtype
+
+
+@pytest.mark.parametrize(
+    "index", [Index(), Index(dim=3, dtype="float16"), Index(np.ones((2, 70_000), np.int8))], ids=repr
+)
+def test_indexes_without_a_sketch(index, tmp_path):
+    index.save(tmp_path / "index")
+    loaded = Index.load(tmp_path / "index", mmap=True)
+    assert (loaded.dim, len(loaded)) == (index.dim, len(index))
+    row = np.full(index.dim or 5, 0.1 if index.dim == 3 else -1)
+    assert loaded.add(row).tolist() == loaded.search(row, 1).ids.tolist() == [len(index)]
+
+
+def test_saving_over_the_mapped_file_or_through_a_link(tmp_path):
+    x, path, link = gaussian(500, 16), tmp_path / "index", tmp_path / "link"
+    Index(x).save(path)
+    path.chmod(0o640)
+    link.symlink_to(path)
+    mapped, on_disk = Index.load(path, mmap=True), path.read_bytes()
+    mapped.upsert(x[9], ids=[0])
+    mapped.remove(range(100, 400))
+    assert path.read_bytes() == on_disk
+    mapped.save(link)
+    same_bits(mapped.search(x[:20]), Index.load(path).search(x[:20]))
+    assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o640 and len(os.listdir(tmp_path)) == 2
+
+
+def test_a_mapped_index_reads_the_sketch_and_few_vectors(tmp_path):
+    Index(gaussian(60_000, 512)).save(tmp_path / "index")
+    touched = run_python(f"""
+        import re
+        def resident():
+            return int(re.search(r"VmRSS:\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024
+        simsearch.Index(np.ones((9, 512))).search(np.ones(512))
+        before = resident()
+        index = simsearch.Index.load({str(tmp_path / "index")!r}, mmap=True, device="cpu")
+        print(resident() - before)
+    """)
+    assert int(touched) < 0.4 * 60_000 * 512 * 4
+
+
+def test_a_process_killed_during_save_leaves_a_whole_file(tmp_path):
+    """Each child is killed a hundredth further through the lines that a save runs."""
+    outcomes = run_python(f"""
+        import os, signal, sys
+        simsearch.Index
+        from simsearch import _file_format
+        _file_format._BLOCK_BYTES = 40_000
+        path = {str(tmp_path / "index")!r}
+        old, new = (simsearch.Index(np.full((rows, 64), rows, np.float32), device="cpu") for rows in (10, 1500))
+
+        def save(killed_at):
+            lines = 0
+            def trace(frame, event, argument):
+                nonlocal lines
+                lines += event == "line"
+                if lines == killed_at:
+                    os.kill(os.getpid(), signal.SIGKILL)
+                return trace if frame.f_code.co_filename.endswith(("_atomic.py", "_file_format.py")) else None
+            sys.settrace(trace)
+            new.save(path)
+            sys.settrace(None)
+            return lines
+
+        old.save(path)
+        total = save(-1)
+        for moment in range(1, 101):
+            old.save(path)
+            if (child := os.fork()) == 0:
+                save(total * moment // 100)
+                os._exit(0)
+            assert os.waitpid(child, 0)[1] == signal.SIGKILL
+            loaded = simsearch.Index.load(path)
+            assert (loaded.get(loaded.ids) == len(loaded)).all()
+            print(len(loaded))
+    """).split()
+    assert len(outcomes) == 100 and set(outcomes) == {"10", "1500"}
+
+
+def test_a_disk_that_fills_leaves_the_old_file(tmp_path, monkeypatch):
+    path = tmp_path / "index"
+    Index(gaussian(5, 8)).save(path)
+    old = path.read_bytes()
+    run_python(f"""
+        import resource, pytest
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+        with pytest.raises(OSError):
+            simsearch.Index(np.ones((5000, 8))).save({str(path)!r})
+    """)
+
+    def full(descriptor):  # some file systems say so only now
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        Index(gaussian(9, 8)).save(path)
+    assert path.read_bytes() == old and os.listdir(tmp_path) == ["index"]
+
+
+def load_bytes(data, folder, **options):
+    (folder / "index").unlink(missing_ok=True)
+    (folder / "index").write_bytes(data)
+    return Index.load(folder / "index", **options)
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_every_truncation_and_every_flipped_byte_is_refused(mmap, tmp_path):
+    data = VERSION_1.read_bytes()
+    for at in range(len(data)):
+        with pytest.raises(FormatError, match=r"cannot load .*index: it is (truncated|empty)"):
+            load_bytes(data[:at], tmp_path, mmap=mmap)
+        with pytest.raises(FormatError):
+            load_bytes(data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :], tmp_path, mmap=mmap, verify=True)
+
+
+def test_mapping_checks_the_vectors_only_when_asked(tmp_path):
+    data = bytearray(VERSION_1.read_bytes())
+    data[-100] ^= 1
+    assert len(load_bytes(data, tmp_path, mmap=True)) == 39
+    with pytest.raises(FormatError, match="checksum of its vectors"):
+        load_bytes(data, tmp_path)
+
+
+def resealed(data):
+    """With checksums that match, as far as the header can be followed."""
+    data = bytearray(data)
+    values = _file_format._FIELDS.unpack_from(data)
+    header, first = _file_format._Header(*values[:9]), 128
+    for i, size in enumerate(header.sizes() if header.dtype in (0, 1, 2, 3, 4, 255) else []):
+        struct.pack_into("<I", data, 48 + 4 * i, zlib.crc32(data[first : (first := first + size + -size % 64)]))
+    struct.pack_into("<I", data, 124, zlib.crc32(data[:124]))
+    return data
+
+
+def test_a_newer_version_and_another_kind_of_file(tmp_path):
+    data = bytearray(VERSION_1.read_bytes())
+    data[8] = 2
+    with pytest.raises(FormatError, match=r"version 2.*upgrade"):
+        load_bytes(resealed(data), tmp_path)
+    with pytest.raises(FormatError, match="not a simsearch index"):
+        load_bytes(pickle.dumps([1, 2]), tmp_path)
+    with pytest.raises(FileNotFoundError):
+        Index.load(tmp_path / "absent")
+
+
+@pytest.mark.parametrize("offset", [16, 24, 40], ids=["dim", "rows", "metadata"])
+@pytest.mark.parametrize("claim", [2**28, 2**47, 2**64 - 1])
+def test_a_header_that_claims_huge_sizes_allocates_nothing(offset, claim, tmp_path):
+    data = bytearray(VERSION_1.read_bytes())
+    struct.pack_into("<Q", data, offset, claim)
+    tracemalloc.start()
+    with pytest.raises(FormatError, match=r"truncated|impossible"):
+        load_bytes(resealed(data), tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**20
+
+
+@settings(max_examples=25 * settings().max_examples)
+@given(
+    edits=st.lists(
+        st.tuples(st.integers(8, 47) | st.integers(128, 2500), st.binary(min_size=1, max_size=4)), max_size=6
+    )
+)
+def test_a_fuzzed_file_with_good_checksums_is_refused_or_works(edits, tmp_path):
+    data = bytearray(VERSION_1.read_bytes())
+    for at, replacement in edits:
+        at = min(at, len(data) - 4)
+        data[at : at + len(replacement)] = replacement
+    try:
+        index = load_bytes(resealed(data), tmp_path)
+    except FormatError:
+        return
+    try:
+        found = index.search(np.ones((7, index.dim)), 5)
+    except ValueError as error:
+        assert "NaN" in str(error)
+    else:
+        assert np.isin(found.ids, index.ids).all() and all(len(set(ids)) == 5 for ids in found.ids.tolist())

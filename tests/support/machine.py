@@ -1,0 +1,61 @@
+"""The kernels and devices that tests run on: all that this machine has, or those matching SIMSEARCH_TEST_KERNELS."""
+
+import contextlib
+import functools
+import os
+import re
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import simsearch
+from simsearch._backends import backends
+
+
+def device_of(kernel):
+    vendor = kernel.split("-")[0]
+    return vendor if vendor in backends else "cpu"
+
+
+@functools.cache
+def kernels():
+    return [name for name in simsearch.kernels() if re.search(os.environ.get("SIMSEARCH_TEST_KERNELS", ""), name)]
+
+
+def parameters(argument):
+    """For a test's argument named kernel, device or gpu."""
+    names = kernels() if argument == "kernel" else list(dict.fromkeys(map(device_of, kernels())))
+    on_cpu = [name for name in names if device_of(name) == "cpu" and argument != "gpu"]
+    on_gpu = [pytest.param(name, marks=pytest.mark.gpu) for name in names if device_of(name) != "cpu"]
+    absent = pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.skip(reason="no GPU can run here")])
+    return on_cpu + (on_gpu or [absent])
+
+
+def is_emulated(device):
+    return device in backends and backends[device].module().ARCHITECTURES == "emulator"
+
+
+def gpu_bytes(gpu):
+    """(held now, most held since the last call)"""
+    return backends[gpu].module().memory_use()
+
+
+@contextlib.contextmanager
+def configured(**settings):
+    simsearch.configure(**settings)
+    try:
+        yield
+    finally:
+        simsearch.configure(**dict.fromkeys(settings))
+
+
+def run_python(code, *, before=(), env=None, timeout=300):
+    """Runs code in a new process, with np and simsearch imported, and returns what it printed."""
+    script = "import numpy as np, simsearch\n" + textwrap.dedent(code)
+    command = [*before, os.path.realpath(sys.executable) if before else sys.executable, "-c", script]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **(env or {})}
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=environment)
+    assert done.returncode == 0, f"exit status {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done.stdout.strip()
