@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import simsearch.llm
+from simsearch.llm._report.columns import show
 
 
 def test_run_writes_the_documented_result_and_never_the_key(fake, cli, tmp_path, word_tokenizer):
@@ -59,6 +60,13 @@ def test_ctrl_c_keeps_what_was_measured_and_the_earlier_result(fake, spawn, even
     assert child.wait(60) == 130 and out.read_text() == "earlier"
     result = json.loads((tmp_path / "out.json.interrupted").read_text())
     assert (result["completed"], result["interrupted"]) == (2, True)
+
+
+def test_a_narrow_terminal_cuts_no_figure(fake, cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("COLUMNS", "30")
+    done = cli("sweep", "--url", fake.url, "--requests", 2, "--out", tmp_path)
+    (result,) = simsearch.llm.load_results(tmp_path)
+    assert show(result["ttft_ms"]["p99"]) in done.stdout.split() and "…" not in done.stdout
 
 
 def test_dry_run_starts_nothing(stand_ins, cli):

@@ -1,5 +1,6 @@
 """Results in the terminal. Everything is printed as plain text, never as markup."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -36,10 +37,11 @@ def warn(text: str) -> None:
 def show_table(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for number, heading in enumerate(headings):
-        table.add_column(Text(printable(heading)), justify="right" if number else "left", no_wrap=not number)
+        stacked = "\n".join(textwrap.wrap(printable(heading), 9, break_long_words=False)) if number else heading
+        table.add_column(Text(stacked), justify="right" if number else "left")
     for row in rows:
         table.add_row(*(Text(printable(show(cell))) for cell in row))
-    Console().print(table)
+    Console(width=1000).print(table)  # fitted to a narrow terminal, figures would lose digits
 
 
 def show_result(result: Result) -> None:
@@ -62,7 +64,7 @@ def show_results(results: Sequence[Result]) -> None:
         ]
         say(title)
         rows = ([name, *(pick(run, COLUMNS[key]) for key in columns)] for name, run in zip(names, group, strict=True))
-        show_table([varied_of(group[0])[0], *columns], rows)
+        show_table([printable(varied_of(group[0])[0]), *columns], rows)
         for name, result in zip(names, group, strict=True):
             for warning in result["warnings"]:
                 warn(f"{name}: {warning}")

@@ -62,6 +62,8 @@ def launched_precision(engine: Engine) -> str | None:
         given = re.search(rf"{flag}[ =](\S+)", " ".join(engine.extra_args))
         if given and given[1] != "auto":
             return given[1]
+    if engine.name == "ollama":
+        return None  # it converts what it imports, and says itself to what
     stored = precision_of(engine.model)
     # These engines narrow a float32 checkpoint to a type that depends on the device.
     return None if stored == "f32" and engine.name != "llamacpp" else stored

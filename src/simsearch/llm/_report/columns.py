@@ -69,7 +69,7 @@ def series_names(results: Sequence[Result]) -> list[str]:
     names = [str(result["engine"] or pick(result, "settings.server.url")) for result in results]
     for key in ("model", "precision", "tool"):
         values = [PurePath(str(result[key] or "unknown")).name for result in results]
-        if len(set(values)) > 1:
+        if len(set(zip(names, values, strict=True))) > len(set(names)):
             names = [f"{name}, {value}" for name, value in zip(names, values, strict=True)]
     places = [(name, varied_of(result)) for name, result in zip(names, results, strict=True)]
     repeats = [places[:index].count(place) for index, place in enumerate(places)]

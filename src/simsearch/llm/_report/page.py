@@ -95,7 +95,7 @@ def _experiment(results: list[Result]) -> Iterable[str]:
 def _describe(result: Result) -> str:
     varied = varied_of(result)[0]
     names = ["workload." + name for name in ("requests", "prefix_tokens", "groups", "input_tokens", "output_tokens")]
-    names += ["load." + name for name in ("rate", "concurrency", "max_in_flight", "slo")]
+    names += ["load." + name for name in ("rate", "concurrency", "max_in_flight", "slo.ttft", "slo.tpot", "slo.e2e")]
     values = {name.partition(".")[2]: pick(result, f"settings.{name}") for name in names}
     settings = ", ".join(f"{name} {value}" for name, value in values.items() if value and name != varied)
     return f"First row: the {pick(result, 'settings.workload.kind')} workload; {settings}."
