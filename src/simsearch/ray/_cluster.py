@@ -1,7 +1,9 @@
 """Joining or starting Ray, and sharing out what it has."""
 
+import contextlib
 import math
 import os
+from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
@@ -11,15 +13,28 @@ from ray._private import node, ray_constants, services
 from .._errors import DeviceError
 
 
+@contextlib.contextmanager
+def _inherited(variable: str, value: str) -> Iterator[None]:
+    """Sets it for the processes that start meanwhile. Only it is put back, since Ray sets others for itself."""
+    before = os.environ.get(variable)
+    os.environ[variable] = value
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(variable, None)
+        else:
+            os.environ[variable] = before
+
+
 def _start_on_loopback() -> None:
     """Left to itself, Ray listens on the machine's network address, which it finds by aiming a socket at a public
     one, and its API server asks the cloud providers' metadata addresses where it is, even with usage statistics off.
     It has no public setting for either."""
-    # The processes that Ray starts read these, and this one has read them already.
-    variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
     with (
-        mock.patch.dict(os.environ, variables),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        _inherited("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"),
+        _inherited("RAY_USAGE_STATS_ENABLED", "0"),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # this process has read the first already
         mock.patch.object(node.Node, "start_api_server"),
     ):
         ray.init(address="local", include_dashboard=False, logging_level="warning")
