@@ -1,5 +1,6 @@
 """Times simsearch and its peers in one run, and reports the ratios against their targets."""
 
+import math
 import time
 
 import pytest
@@ -29,7 +30,7 @@ def compare(benchmark, request):
     def run(label, ours, peers, target=None, also=None, budget=1.0, rest=0.0):
         times = {}
         for name, peer in {**peers, **(also or {})}.items():
-            times[name] = median_seconds(peer, budget, most=2001)
+            times[name] = median_seconds(peer, budget, most=2001, once_over=math.inf)  # a first call may compile
             time.sleep(rest)  # a peer's idle threads spin for a while
         ours()
         start = time.perf_counter()

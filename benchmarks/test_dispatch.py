@@ -62,9 +62,7 @@ def test_auto_against_the_best_forced_choice(benchmark, note, tmp_path, monkeypa
                     cells.append((times.pop("auto") / min(times.values()), name, times))
     simsearch.configure()
     near = sum(ratio <= 1.25 for ratio, *_ in cells) / len(cells)
-    note(
-        f"auto is within 1.25x of the best in {near:.1%} of {len(cells)} cells (target 95%), worst {max(cells)[0]:.2f}x (2x)"
-    )
+    note(f"of {len(cells)} cells, {near:.1%} are within 1.25x (target 95%); the worst is {max(cells)[0]:.2f}x (2x)")
     for ratio, name, times in itertools.takewhile(lambda cell: cell[0] > 1.25, sorted(cells, reverse=True)):
         note(f"  {ratio:.2f}x {name}: " + ", ".join(f"{kernel} {t * 1e3:.3g}" for kernel, t in times.items()))
     note(f"skipped, as predicted to take over {LIMIT} s: {'; '.join(skipped)}")

@@ -41,6 +41,8 @@ SS_SHARED To bit_cast(From from) {
   return to;
 }
 
+SS_SHARED bool bit_is_set(const uint32_t* words, int64_t i) { return words[i >> 5] >> (i & 31) & 1; }
+
 // The next float32 towards -infinity.
 SS_SHARED float step_down(float x) {
   if (x == -kInfinity) return x;

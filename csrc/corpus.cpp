@@ -1,8 +1,56 @@
 #include "corpus.h"
 
 #include <algorithm>
+#if defined(__SSE2__)
+#include <emmintrin.h>
+#endif
 
 namespace simsearch {
+
+int64_t Filter::list(const Corpus& corpus, int64_t& next, int64_t end, int64_t most, int64_t* slots) const {
+  int64_t count = 0, slot = next;
+  if (mask) {
+    while (slot < end && count < most) {
+      const uint32_t rest = mask[slot >> 5] >> (slot & 31);
+      slot = rest ? slot + __builtin_ctz(rest) : (slot | 31) + 1;
+      if (rest && slot < end) slots[count++] = slot++;
+    }
+  } else if (corpus.removed) {
+    for (; slot < end && count < most; ++slot) {
+      slots[count] = slot;
+      count += corpus.live(slot);
+    }
+  } else {
+    count = lesser(most, end - slot);
+    for (int64_t i = 0; i < count; ++i) slots[i] = slot + i;
+    slot += count;
+  }
+  next = lesser(slot, end);
+  return count;
+}
+
+int64_t pack_mask(const uint8_t* bytes, int64_t count, uint32_t* words) {
+  int64_t passing = 0, done = 0;
+#if defined(__SSE2__)
+  const __m128i zero = _mm_setzero_si128();
+  __m128i left_out = zero;  // times 255
+  for (; done + 32 <= count; done += 32) {
+    const __m128i* from = reinterpret_cast<const __m128i*>(bytes + done);
+    const __m128i low = _mm_cmpeq_epi8(_mm_loadu_si128(from), zero),
+                  high = _mm_cmpeq_epi8(_mm_loadu_si128(from + 1), zero);
+    words[done / 32] = ~(uint32_t(_mm_movemask_epi8(low)) | uint32_t(_mm_movemask_epi8(high)) << 16);
+    left_out += _mm_sad_epu8(low, zero) + _mm_sad_epu8(high, zero);
+  }
+  passing = done - (left_out[0] + left_out[1]) / 255;
+#endif
+  for (; done < count; done += 32) {
+    uint32_t word = 0;
+    for (int i = 0; i < lesser<int64_t>(32, count - done); ++i) word |= uint32_t(bytes[done + i] != 0) << i;
+    words[done / 32] = word;
+    passing += __builtin_popcount(word);
+  }
+  return passing;
+}
 
 std::vector<int64_t> lowest_ids(const Corpus& corpus, const Filter& filter, int64_t k) {
   std::vector<int64_t> heap;

@@ -36,11 +36,17 @@ struct Corpus {
 
 // The slots that take part in a search.
 struct Filter {
-  const uint8_t* mask = nullptr;  // one byte a slot, zero for removed slots too; null: all that are live
+  const uint32_t* mask = nullptr;  // one bit a slot, clear for removed slots and past the end; null: all that are live
   int64_t passing = 0;
 
-  bool admits(const Corpus& corpus, int64_t slot) const { return mask ? mask[slot] != 0 : corpus.live(slot); }
+  bool admits(const Corpus& corpus, int64_t slot) const { return mask ? bit_is_set(mask, slot) : corpus.live(slot); }
+
+  // Lists the slots that pass, from `next` on, until it has `most` or reaches `end`. Returns how many it has.
+  int64_t list(const Corpus& corpus, int64_t& next, int64_t end, int64_t most, int64_t* slots) const;
 };
+
+// Fills ceil(count / 32) words from one byte a slot, and returns how many pass.
+int64_t pack_mask(const uint8_t* bytes, int64_t count, uint32_t* words);
 
 struct TopK {
   int64_t k;  // at most Filter::passing

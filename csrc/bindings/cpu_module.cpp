@@ -20,7 +20,7 @@ py::list kernels() {
 
 py::tuple top_k(const OwnedCorpus& corpus, const py::array& queries, py::handle mask, int64_t passing, int kernel,
                 int threads, int64_t k) {
-  const Filter filter{data_of<uint8_t>(mask), passing};
+  const Filter filter{data_of<uint32_t>(mask), passing};
   const Rows rows = rows_of(queries);
   TopKArrays arrays(queries, k);
   const TopK out = arrays.out();
@@ -31,7 +31,7 @@ py::tuple top_k(const OwnedCorpus& corpus, const py::array& queries, py::handle 
 
 py::tuple range_search(const OwnedCorpus& corpus, const py::array& queries, py::handle mask, int64_t passing,
                        int kernel, int threads, double threshold, int64_t limit) {
-  const Filter filter{data_of<uint8_t>(mask), passing};
+  const Filter filter{data_of<uint32_t>(mask), passing};
   const Rows rows = rows_of(queries);
   Range range = make_range(threshold, limit);
   run_released(threads, [&](cpu::Team& team) {

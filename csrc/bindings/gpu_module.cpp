@@ -37,7 +37,7 @@ Operand operand_of(py::handle array) {
 struct Request {
   Request(const OwnedCorpus& corpus, py::handle resident, py::handle queries, py::handle mask, int64_t passing,
           int kernel)
-      : corpus(corpus.view), filter{data_of<uint8_t>(mask), passing}, queries(operand_of(queries)), kernel(kernel) {
+      : corpus(corpus.view), filter{data_of<uint32_t>(mask), passing}, queries(operand_of(queries)), kernel(kernel) {
     if (py::isinstance<py::tuple>(resident)) {
       segment.vectors = operand_of(resident).rows;
     } else if (!resident.is_none()) {
@@ -66,11 +66,22 @@ py::list list_kernels(int device, bool may_load) {
   return table;
 }
 
-void bind_top_k(const py::tuple& place, const OwnedCorpus& corpus, py::handle resident, py::handle queries,
-                py::handle mask, int64_t passing, int kernel, int64_t k, uintptr_t scores, uintptr_t ids) {
+// make_results() gives ((scores, their address), (ids, their address)).
+py::tuple bind_top_k(const py::tuple& place, const OwnedCorpus& corpus, py::handle resident, py::handle queries,
+                     py::handle mask, int64_t passing, int kernel, int64_t k, py::handle make_results) {
   const Request request(corpus, resident, queries, mask, passing, kernel);
-  const TopK out{k, reinterpret_cast<float*>(scores), reinterpret_cast<int64_t*>(ids)};
-  place_of(place).run([&](Call& call) { top_k(request.in(call), out); });
+  py::tuple made;
+  const auto make = [&] {
+    TopK out{k, nullptr, nullptr};
+    run_holding_gil([&] {
+      made = make_results();
+      out.scores = reinterpret_cast<float*>(py::tuple(made[0])[1].cast<uintptr_t>());
+      out.ids = reinterpret_cast<int64_t*>(py::tuple(made[1])[1].cast<uintptr_t>());
+    });
+    return out;
+  };
+  place_of(place).run([&](Call& call) { top_k(request.in(call), k, make); });
+  return py::make_tuple(py::tuple(made[0])[0], py::tuple(made[1])[0]);
 }
 
 py::tuple bind_range_search(const py::tuple& place, const OwnedCorpus& corpus, py::handle resident, py::handle queries,

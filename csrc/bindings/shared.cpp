@@ -26,8 +26,9 @@ Type type_of(const py::dtype& dtype) {
 }
 
 void check_signals() {
-  py::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals()) throw py::error_already_set();
+  run_holding_gil([] {
+    if (PyErr_CheckSignals()) throw py::error_already_set();
+  });
 }
 
 // Python ends a daemon thread that asks for the GIL during shutdown by unwinding it, which would abort the process
@@ -90,6 +91,14 @@ void run_released(int threads, const std::function<void(cpu::Team&)>& work) {
   }
   take_gil_back(state);
   if (failure) std::rethrow_exception(failure);
+}
+
+void run_holding_gil(const std::function<void()>& work) {
+  take_gil_back(PyGILState_GetThisThreadState());
+  struct Release {
+    ~Release() { PyEval_SaveThread(); }
+  } release;
+  work();
 }
 
 TopKArrays::TopKArrays(const py::array& queries, int64_t k)

@@ -33,6 +33,9 @@ struct OwnedCorpus {
 // Runs `work` without the GIL, and lets Ctrl-C stop it.
 void run_released(int threads, const std::function<void(cpu::Team&)>& work);
 
+// From inside that, on the calling thread.
+void run_holding_gil(const std::function<void()>& work);
+
 struct TopKArrays {
   TopKArrays(const py::array& queries, int64_t k);
   TopK out() { return {scores.shape(scores.ndim() - 1), scores.mutable_data(), ids.mutable_data()}; }

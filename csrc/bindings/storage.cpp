@@ -46,6 +46,13 @@ void read(const OwnedCorpus& corpus, py::handle slots, py::array out, int thread
   });
 }
 
+// (the bits of a contiguous bool array, how many are set)
+py::tuple pack(const py::array& mask) {
+  py::array_t<uint32_t> words(ceil_div(mask.size(), 32));
+  const int64_t passing = pack_mask(data_of<uint8_t>(mask), mask.size(), words.mutable_data());
+  return py::make_tuple(words, passing);
+}
+
 cpu::IdTable table_of(py::array& table, const py::array& ids) {
   return {static_cast<int64_t*>(table.mutable_data()), table.size(), data_of<int64_t>(ids)};
 }
@@ -73,6 +80,7 @@ void bind_storage(py::module_& module) {
   module.def("sketch", &sketch);
   module.def("review_centre", &review_centre);
   module.def("read", &read);
+  module.def("pack_mask", &pack);
   module.def("insert_ids", &insert_ids);
   module.def("find_ids", &find_ids);
 }

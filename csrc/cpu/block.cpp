@@ -22,22 +22,8 @@ int Block::capacity_for(int64_t row_bytes) {
 }
 
 bool Block::gather(const Filter& filter, int64_t& next, int64_t end) {
-  int64_t* slots = slots_.get();
-  int rows = 0;
-  int64_t slot = next;
-  if (!filter.mask && !corpus_.removed) {
-    rows = int(lesser<int64_t>(capacity_, end - slot));
-    for (int row = 0; row < rows; ++row) slots[row] = slot + row;
-    slot += rows;
-  } else {
-    for (const int capacity = capacity_; slot < end && rows < capacity; ++slot) {
-      slots[rows] = slot;
-      rows += filter.admits(corpus_, slot);
-    }
-  }
-  next = slot;
-  rows_ = rows;
-  return rows > 0;
+  rows_ = int(filter.list(corpus_, next, end, capacity_, slots_.get()));
+  return rows_ > 0;
 }
 
 void Block::as_floats(Scan& scan) {

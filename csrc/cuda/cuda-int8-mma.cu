@@ -35,7 +35,8 @@ __global__ void __launch_bounds__(kBlock, 2) mma_kernel(Batch batch, Segment seg
       const int line = i + threadIdx.x / kChunks;
       const int64_t query = lesser(first_query + line, batch.count - 1),
                     row = lesser(first_row + line, segment.count - 1);
-      ptx::copy_async(&slice.queries[line][chunk], batch.codes + query * pitch + (real ? offset : 0), real);
+      ptx::copy_async(&slice.queries[line][chunk], batch.codes + query * pitch + (real ? offset : 0),
+                      real && first_query + line < batch.count);
       ptx::copy_async(&slice.rows[line][chunk], segment.codes + row * pitch + (real ? offset : 0), real);
     }
     ptx::commit_copies();

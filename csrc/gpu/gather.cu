@@ -31,15 +31,15 @@ __global__ void gather_vectors_kernel(Segment from, int first, int count, Type t
   });
 }
 
-__global__ void clear_bytes_kernel(uint8_t* bytes, const uint32_t* places, int64_t count) {
+__global__ void clear_bits_kernel(uint32_t* words, const uint32_t* places, int64_t count) {
   const int64_t i = int64_t(blockIdx.x) * kBlock + threadIdx.x;
-  if (i < count) bytes[places[i]] = 0;
+  if (i < count) atomicAnd(words + places[i] / 32, ~(1u << places[i] % 32));
 }
 
 }  // namespace
 
 void check_code_for_device() {
-  launch(clear_bytes_kernel, 1, kBlock, StreamHandle{}, static_cast<uint8_t*>(nullptr), static_cast<uint32_t*>(nullptr),
+  launch(clear_bits_kernel, 1, kBlock, StreamHandle{}, static_cast<uint32_t*>(nullptr), static_cast<uint32_t*>(nullptr),
          int64_t(0));
 }
 
@@ -52,8 +52,8 @@ void gather_vectors(Call& call, const Segment& from, int first, int count, Type 
          static_cast<char*>(to));
 }
 
-void clear_bytes(Call& call, uint8_t* bytes, const uint32_t* places, int64_t count) {
-  launch(clear_bytes_kernel, ceil_div(count, kBlock), kBlock, call.stream, bytes, places, count);
+void clear_bits(Call& call, uint32_t* words, const uint32_t* places, int64_t count) {
+  launch(clear_bits_kernel, ceil_div(count, kBlock), kBlock, call.stream, words, places, count);
 }
 
 }  // namespace simsearch::gpu

@@ -124,12 +124,12 @@ void Mirror::update(Call& call, const Corpus& corpus, const int64_t* removed, in
   }
   if (removals) {
     if (!segment_.mask) {
-      segment_.mask = live_.reserve<uint8_t>(capacity_);
-      check(GPU(MemsetAsync)(live_.get<uint8_t>(), 1, capacity_, call.stream), "clearing memory");
+      segment_.mask = live_.reserve<uint32_t>(ceil_div(capacity_, 32));
+      check(GPU(MemsetAsync)(live_.get<char>(), 0xff, round_up(capacity_, 32) / 8, call.stream), "clearing memory");
     }
     uint32_t* places = call.workspace.host_results.reserve<uint32_t>(removals);
     std::copy_n(removed, removals, places);
-    clear_bytes(call, live_.get<uint8_t>(), places, removals);
+    clear_bits(call, live_.get<uint32_t>(), places, removals);
   }
   wait_for(call.stream);
   segment_.count = int(corpus.count);

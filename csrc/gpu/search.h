@@ -16,7 +16,8 @@ struct Search {
   const Kernel& kernel;
 };
 
-void top_k(const Search& search, const TopK& out);
+// `make_results` is called once, while the device is busy: a framework takes as long to allocate as to launch.
+void top_k(const Search& search, int64_t k, const std::function<TopK()>& make_results);
 
 // Leaves each query's hits on the host, in order. Throws TooManyResults.
 void range_search(const Search& search, Range& out);

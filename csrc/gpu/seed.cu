@@ -19,30 +19,36 @@ SS_DEVICE uint64_t lane_largest(uint64_t value) {
   return value;
 }
 
-// By one wave, a bit at a time.
-SS_DEVICE uint32_t kth_key(const Candidate* seeds, int count, int k) {
-  uint32_t keys[kMostBlocks / kWave], kth = 0;
-  SS_UNROLL for (int i = 0; i < kMostBlocks / kWave; ++i) {
-    keys[i] = i * kWave + lane() < count ? key_of(read_fresh(&seeds[i * kWave + lane()].value)) : 0;
+// By one wave: the least merit that has fewer than k above it. Counting takes fewer steps in sequence than selecting.
+SS_DEVICE float kth_merit(const Candidate* seeds, int count, int k, float* shared) {
+  constexpr int kAtOnce = 4;
+  for (int i = lane(); i < round_up(count, kAtOnce * kWave); i += kWave) {
+    shared[i] = i < count ? read_fresh(&seeds[i].value) : -kInfinity;
   }
-  for (uint32_t bit = 1u << 31; bit; bit >>= 1) {
-    int reached = 0;
-    SS_UNROLL for (int i = 0; i < kMostBlocks / kWave; ++i) {
-      if (i * kWave < count) reached += __popcll(ballot(keys[i] >= (kth | bit)));
+  sync_wave();
+  float kth = kInfinity;
+  for (int first = 0; first < count; first += kAtOnce * kWave) {
+    const Four<float> own = reinterpret_cast<const Four<float>*>(shared + first)[lane()];
+    int above[kAtOnce] = {};
+    SS_UNROLL_BY(2) for (int other = 0; other < count; other += 4) {
+      const Four<float> others = *reinterpret_cast<const Four<float>*>(shared + other);
+      SS_UNROLL for (int i = 0; i < 4 * kAtOnce; ++i) above[i / 4] += others.v[i % 4] > own.v[i / 4];
     }
-    if (reached >= k) kth |= bit;
+    SS_UNROLL for (int i = 0; i < kAtOnce; ++i) kth = above[i] < k ? lesser(kth, own.v[i]) : kth;
   }
-  return kth;
+  return 0.0f - lane_max(-kth);
 }
 
 template <class Operands, class Reader, int kQueries>
 __global__ void __launch_bounds__(kBlock) seed_kernel(Batch batch, Segment segment, int blocks) {
   __shared__ uint64_t leaders[kQueries][kBlock / kWave];
+  __shared__ Four<float> merits[kQueries][kMostBlocks / 4];
   // Evenly spaced, with neighbours in different blocks, so that sorted rows and masked runs sample as well as any.
   const int spacing = greater(kRowsPerLane, segment.count / (blocks * (kBlock / kRowLanes)));
+  const int groups = (batch.count + kQueries - 1) / kQueries;
+  const Cutoffs<kQueries> terms(batch, [&](int i) { return int(blockIdx.x) % groups * kQueries + i; });
   const auto own = multiply_rows<Operands, kQueries>(
       batch, segment, [&](int block, int team) { return (team * blocks + block) * spacing; });
-  const Cutoffs<kQueries> terms(batch, [&](int i) { return own.first_query + i; });
   const int wave = threadIdx.x / kWave;
   SS_UNROLL for (int i = 0; i < kQueries; ++i) {
     const float upper = upper_bound(float(own.products[i]), terms.factors[i], own.terms);
@@ -59,14 +65,14 @@ __global__ void __launch_bounds__(kBlock) seed_kernel(Batch batch, Segment segme
   Candidate* seeds = batch.candidates + int64_t(query) * batch.capacity;
   bool last = false;
   if (lane() == 0) {
-    seeds[blockIdx.x / (gridDim.x / blocks)].value = merit;
+    seeds[blockIdx.x / groups].value = merit;
     __threadfence();
     last = atomicAdd(batch.counts + query, 1u) == uint32_t(blocks - 1);
   }
   if (!ballot(last)) return;
 
   __threadfence();
-  const float kth = float_of(kth_key(seeds, blocks, int(batch.k)));
+  const float kth = kth_merit(seeds, blocks, int(batch.k), merits[wave][0].v);
   if (lane() != 0) return;
   QueryState& state = batch.states[query];
   state.threshold = greater(state.threshold, kth);

@@ -8,19 +8,6 @@ namespace {
 
 constexpr int64_t kMaxStreamedBytes = 64 << 20;  // enough to hide a part's launches behind the next part's copy
 
-// Lists the slots that pass, from `next` on, until it has `most`.
-void list_passing(const Corpus& corpus, const Filter& filter, int64_t& next, int64_t most,
-                  std::vector<int64_t>& slots) {
-  slots.clear();
-  for (; next < corpus.count && int64_t(slots.size()) < most; ++next) {
-    for (uint64_t eight = 0; filter.mask && next + 8 < corpus.count; next += 8) {
-      memcpy(&eight, filter.mask + next, 8);
-      if (eight) break;
-    }
-    if (filter.admits(corpus, next)) slots.push_back(next);
-  }
-}
-
 }  // namespace
 
 Source::Source(Call& call, const Corpus& corpus, const Filter& filter, const Segment& resident, const float* centre,
@@ -58,13 +45,15 @@ int64_t Source::part_rows(bool sketch) const {
 void Source::send_filter() {
   if (!filter_.mask || std::exchange(filter_sent_, true)) return;
   if (!narrow_) {
-    uint8_t* mask = call_.workspace.filter.reserve<uint8_t>(corpus_.count);
-    call_.upload(mask, filter_.mask, corpus_.count);
+    const int64_t words = ceil_div(corpus_.count, 32);
+    uint32_t* mask = call_.workspace.filter.reserve<uint32_t>(words);
+    call_.upload(mask, filter_.mask, words * sizeof(uint32_t));
     resident_.mask = mask;
     return;
   }
   int64_t next = 0;
-  list_passing(corpus_, filter_, next, filter_.passing, picked_);
+  picked_.resize(filter_.passing);
+  filter_.list(corpus_, next, corpus_.count, filter_.passing, picked_.data());
   uint32_t* picks = call_.workspace.filter.reserve<uint32_t>(picked_.size());
   call_.upload(picks, picked_.size(), sizeof(uint32_t), [&](int64_t begin, int64_t end, char* to) {
     std::copy(picked_.data() + begin, picked_.data() + end, reinterpret_cast<uint32_t*>(to));
@@ -83,7 +72,6 @@ Part Source::resident_part(int64_t first, int64_t rows) const {
   if (first) {
     segment.vectors = segment.vectors.slice(first, rows);
     segment.first_id = first;
-    if (segment.mask) segment.mask += first;
     if (segment.ids) segment.ids += first;
   }
   return {segment, {nullptr, first, rows}, ceil_div(rows * filter_.passing, corpus_.count)};
@@ -146,8 +134,8 @@ void Source::for_each_part(bool sketch, const std::function<void(const Part&)>& 
   for (int64_t sent = 0, next = 0, side = 0; sent < filter_.passing; side ^= 1) {
     Slots slots{nullptr, sent, lesser(most, filter_.passing - sent)};
     if (filter_.passing < corpus_.count) {
-      list_passing(corpus_, filter_, next, slots.count, listed);
-      if (int64_t(listed.size()) < slots.count) throw std::invalid_argument("mask changed during the search");
+      listed.resize(slots.count);
+      filter_.list(corpus_, next, corpus_.count, slots.count, listed.data());
       slots.list = listed.data();
     }
     char* memory = workspace.incoming[side].reserve<char>(most * (streamed_bytes(sketch) + 8) + 256);

@@ -30,7 +30,7 @@ int seed_thresholds(Call& call, const Batch& batch, const Segment& segment, bool
 void gather_sketch(Call& call, const Segment& from, int64_t pitch, int8_t* codes, RowTerms* terms);
 // Copies rows `first` to `first + count` as adjacent elements of `type`: float32, or their own storable type.
 void gather_vectors(Call& call, const Segment& from, int first, int count, Type type, void* to);
-void clear_bytes(Call& call, uint8_t* bytes, const uint32_t* places, int64_t count);
+void clear_bits(Call& call, uint32_t* words, const uint32_t* places, int64_t count);
 
 // refine.cu
 

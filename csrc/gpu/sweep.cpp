@@ -1,7 +1,6 @@
 #include "sweep.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "steps.h"
 #include "trace.h"
@@ -9,13 +8,10 @@
 namespace simsearch::gpu {
 namespace {
 
-double tuned(const char* name, double value) {
-  const char* text = getenv(name);
-  return text ? atof(text) : value;
-}
-
 // A stage that multiplies the rows seen by g leaves about (g - 1) k candidates, times this for the width of the bounds.
 constexpr double kSurvivorsPerHit = 4;
+// About as many candidates as take the time of a stage's launches: in the first, where all pairs survive, and later.
+constexpr double kFirstPairs = 1 << 19, kHitsPerStage = 1 << 15;
 
 }  // namespace
 
@@ -36,14 +32,10 @@ int Sweep::next_tiles(const Part& part, int tiles_left) const {
   if (batch_.k == 0) return lesser(tiles_left, that_fit);
 
   // With few queries a stage costs its launches, so there should be few. With many it costs its candidates.
-  const double first = greater(
-      4 * k, std::clamp(tuned("SS_FIRST", 1 << 19) / batch_.count, tuned("SS_LEAST", 1024), tuned("SS_MOST", 16384)));
-  double rows = first;
+  double rows = greater(4 * k, std::clamp(kFirstPairs / batch_.count, 1024.0, 16384.0));
   if (seen_ >= k) {
-    const double affordable =
-        lesser(tuned("SS_WORK", 32768) / (k * batch_.count), batch_.capacity / (2 * kSurvivorsPerHit * k));
-    const double growth = std::clamp(affordable, tuned("SS_GROWTH", 6), 80.0),
-                 to_go = 1 + tiles_left * per_tile / seen_;
+    const double affordable = lesser(kHitsPerStage / (k * batch_.count), batch_.capacity / (2 * kSurvivorsPerHit * k));
+    const double growth = std::clamp(affordable, 6.0, 80.0), to_go = 1 + tiles_left * per_tile / seen_;
     rows = seen_ * (std::pow(to_go, 1 / std::ceil(std::log(to_go) / std::log(growth))) - 1);
   }
   int tiles = int(std::clamp(std::ceil(rows / per_tile), 1.0, double(tiles_left)));
@@ -90,13 +82,13 @@ void Sweep::seed(const Part& part) {
   seen_ = double(part.passing) / part.segment.count * seed_thresholds(call_, batch_, part.segment, sketch_);
 }
 
-void Sweep::top_k(const Answers& answers) {
+void Sweep::top_k(const std::function<Answers()>& answers) {
   source_.for_each_part(sketch_, [&](const Part& part) {
     if (seen_ == 0 && !cautious_) seed(part);
     stages(part, [&](bool last) {
       const bool drain = last || cautious_;
       // The device rescores all the candidates of a few queries in less time than choosing among them takes.
-      const bool few = part.segment.vectors.data && batch_.count * batch_.k <= tuned("SS_FEW", 40);
+      const bool few = part.segment.vectors.data && batch_.count * batch_.k <= 40;
       if (!(drain && few)) {
         set_bars(call_, batch_);
         rescore(part, false);
@@ -104,7 +96,7 @@ void Sweep::top_k(const Answers& answers) {
       }
       if (!drain) return;
       rescore(part, true);
-      merge(call_, batch_, part.segment, last && part.last ? answers : Answers{});
+      merge(call_, batch_, part.segment, last && part.last ? answers() : Answers{});
     });
   });
 }

@@ -17,7 +17,8 @@ class Sweep {
   // `picks` chooses among the queries.
   void prepare(const Rows& queries, const uint32_t* picks, float threshold);
 
-  void top_k(const Answers& answers);
+  // It asks where the answers go only once the last scan is under way.
+  void top_k(const std::function<Answers()>& answers);
 
   // Calls after(part) for each stage, which finds every candidate rescored.
   void each_stage(const std::function<void(const Part&)>& after);

@@ -10,10 +10,11 @@ namespace {
 
 class TopKSearch {
  public:
-  TopKSearch(const Search& search, const TopK& out)
+  TopKSearch(const Search& search, int64_t k, const std::function<TopK()>& make_results)
       : search_(search),
         call_(search.call),
-        out_(out),
+        make_results_(make_results),
+        out_{k, nullptr, nullptr},
         sketch_(scans_sketch(search)),
         source_(call_, search.corpus, search.filter, search.resident, search.centre, search.queries.rows.count) {}
 
@@ -36,11 +37,15 @@ class TopKSearch {
     int64_t* pinned_ids = reinterpret_cast<int64_t*>(outcomes_ + count);
     float* pinned_scores = reinterpret_cast<float*>(pinned_ids + values);
     uint32_t* picks = reinterpret_cast<uint32_t*>(pinned_scores + values);
-    ids_ = values ? pinned_ids : out_.ids + first * k;
-    scores_ = values ? pinned_scores : out_.scores + first * k;
+    const auto answers = [&](const uint32_t* picked) {
+      if (!out_.ids) out_ = make_results_();
+      ids_ = values ? pinned_ids : out_.ids + first * k;
+      scores_ = values ? pinned_scores : out_.scores + first * k;
+      return Answers{picked, scores_, ids_, outcomes_};
+    };
     queries_ = stage_queries(call_, search_.queries, first, count);
 
-    sweep(count, nullptr, sketch_, cramped);
+    sweep(count, nullptr, sketch_, cramped, answers);
     check_outcomes(outcomes_, count, first);
     int failed = 0;
     uint32_t most = 0;
@@ -52,20 +57,21 @@ class TopKSearch {
     }
     if (failed) {
       // Rescoring a pair costs about what a float32 scan of 32 does, so past that share the sketch is no help.
-      sweep(failed, picks, sketch_ && most * int64_t(lesser(failed + 1, 32)) < search_.filter.passing, true);
+      sweep(failed, picks, sketch_ && most * int64_t(lesser(failed + 1, 32)) < search_.filter.passing, true, answers);
       check_outcomes(outcomes_, failed, first);
     }
     std::copy_n(pinned_ids, values, out_.ids + first * k);
     std::copy_n(pinned_scores, values, out_.scores + first * k);
   }
 
-  void sweep(int count, const uint32_t* picks, bool sketch, bool cautious) {
+  template <class MakeAnswers>
+  void sweep(int count, const uint32_t* picks, bool sketch, bool cautious, MakeAnswers answers) {
     Trace trace(picks ? "retry" : "batch");
     const uint32_t capacity = !picks ? shape_.capacity : retry_capacity(count, sketch);
     Batch batch = place_batch(call_.workspace, search_.corpus, count, out_.k, capacity);
     Sweep sweep(search_, source_, batch, sketch, cautious);
     sweep.prepare(queries_, picks, -kInfinity);
-    sweep.top_k({picks, scores_, ids_, outcomes_});
+    sweep.top_k([&] { return answers(picks); });
     wait_for(call_.stream);
   }
 
@@ -85,6 +91,7 @@ class TopKSearch {
 
   const Search& search_;
   Call& call_;
+  const std::function<TopK()>& make_results_;
   TopK out_;
   bool sketch_;
   Source source_;
@@ -99,9 +106,9 @@ class TopKSearch {
 
 }  // namespace
 
-void top_k(const Search& search, const TopK& out) {
+void top_k(const Search& search, int64_t k, const std::function<TopK()>& make_results) {
   Trace trace("simsearch.topk");
-  TopKSearch(search, out).run();
+  TopKSearch(search, k, make_results).run();
 }
 
 }  // namespace simsearch::gpu

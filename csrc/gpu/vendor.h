@@ -76,6 +76,7 @@ SS_DEVICE T shuffle_xor(T value, int mask) {
   return __shfl_xor_sync(~0u, value, mask);
 }
 SS_DEVICE uint64_t ballot(bool vote) { return __ballot_sync(~0u, vote); }
+SS_DEVICE void sync_wave() { __syncwarp(); }
 #else
 template <class T>
 SS_DEVICE T shuffle(T value, int lane) {
@@ -86,6 +87,10 @@ SS_DEVICE T shuffle_xor(T value, int mask) {
   return __shfl_xor(value, mask);
 }
 SS_DEVICE uint64_t ballot(bool vote) { return __ballot(vote); }
+SS_DEVICE void sync_wave() {
+  __threadfence_block();
+  (void)__ballot(true);
+}
 #endif
 
 // Reads what another block has written, and made visible with __threadfence.

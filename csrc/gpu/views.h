@@ -16,7 +16,7 @@ struct Segment {
   Rows vectors;                   // no data where they stay on the host
   const int8_t* codes = nullptr;  // signed, code_pitch(dim) a row
   const RowTerms* terms = nullptr;
-  const uint8_t* mask = nullptr;
+  const uint32_t* mask = nullptr;   // bit first_id + row
   const uint32_t* picks = nullptr;  // where each row is in `vectors` and `ids`; null: its own number
   const int64_t* ids = nullptr;     // null: first_id and up
   int64_t first_id = 0;
@@ -24,7 +24,7 @@ struct Segment {
   SS_SHARED int64_t place(int row) const { return picks ? picks[row] : row; }
   SS_SHARED const char* vector(int row) const { return vectors.row(place(row)); }
   SS_SHARED int64_t id(int row) const { return ids ? ids[place(row)] : first_id + place(row); }
-  SS_SHARED bool admits(int row) const { return row < count && (!mask || mask[row]); }
+  SS_SHARED bool admits(int row) const { return row < count && (!mask || bit_is_set(mask, first_id + row)); }
   SS_SHARED RowTerms sketch_terms(int row) const { return admits(row) ? terms[row] : never_survives(); }
 };
 

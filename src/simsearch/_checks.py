@@ -50,13 +50,12 @@ def check_threshold(threshold: Any) -> float:
 
 
 def check_mask(mask: Any, rows: int) -> Array:
-    """A copy, so that the caller cannot change which rows pass after they have been counted."""
     values = host_values(mask)
     if values.dtype != bool and values.size:
         raise TypeError(f"mask must hold bools, but its dtype is {values.dtype}")
     if values.shape != (rows,):
         raise ValueError(f"mask must have one bool for each of the {rows} rows, but its shape is {values.shape}")
-    return values.astype(bool)
+    return np.ascontiguousarray(values, bool)
 
 
 def check_ids(ids: Any, name: str, *, drop_impossible: bool = False) -> Array:

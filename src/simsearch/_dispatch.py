@@ -88,6 +88,7 @@ def _forget() -> None:
     profile.cache_clear()
     forecast.cache_clear()
     requested.cache_clear()
+    gpu_route.cache_clear()
     _failed.clear()
 
 
@@ -110,6 +111,7 @@ def check_request(device: Any, kernel: Any, also: tuple[str, ...] = ()) -> Devic
     return requested(str(device), kernel, also)
 
 
+@functools.lru_cache(maxsize=256)
 def gpu_route(gpu: Gpu, sketch: bool, reason: str, named: bool = False) -> Route:
     return Route(gpu, find_kernel(_GPU_KERNELS[gpu.vendor][sketch], gpu), reason, named)
 

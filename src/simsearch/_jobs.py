@@ -17,7 +17,7 @@ class Target(NamedTuple):
     corpus: Any  # the module's Corpus
     resident: Any  # the module's Mirror, the view of a device array, or None
     array: DeviceArray | None  # the caller's, whose stream has to be followed
-    mask: Array | None
+    mask: Array | None  # packed
     passing: int
 
 
@@ -45,14 +45,17 @@ class TopK:
         return _cpu.top_k(corpus, queries, mask, passing, kernel, threads, min(self.k, passing))
 
     def on_gpu(self, gpu: Gpu, target: Target, queries: Vectors, kernel: int, threads: int) -> tuple[Any, ...]:
-        k = min(self.k, target.passing)
-        shape = (*queries.shape[:-1], k)
-        scores, to_scores = new_output(queries, shape, "float32")
-        ids, to_ids = new_output(queries, shape, "int64")
         corpus, resident, array, mask, passing = target
+        k = min(self.k, passing)
+
+        def make_results() -> tuple[tuple[Any, int], ...]:
+            shape = (*queries.shape[:-1], k)
+            return new_output(queries, shape, "float32"), new_output(queries, shape, "int64")
+
         place = gpu.place(threads, queries, array)
-        gpu.module.top_k(place, corpus, resident, for_module(queries), mask, passing, kernel, k, to_scores, to_ids)
-        return scores, ids
+        return tuple(
+            gpu.module.top_k(place, corpus, resident, for_module(queries), mask, passing, kernel, k, make_results)
+        )
 
 
 class WithinRange:

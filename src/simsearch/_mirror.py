@@ -21,7 +21,7 @@ from ._errors import DeviceError
 from ._gpu import Gpu
 from ._state import TERM_BYTES, State
 
-_ROW_EXTRAS = TERM_BYTES + 8 + 2  # the id, and a byte each for liveness and a filter
+_ROW_EXTRAS = TERM_BYTES + 8 + 2  # the id, and room for liveness and a filter
 
 
 def sketch_bytes(dim: int) -> int:

@@ -88,7 +88,7 @@ class Store:
         return self._table
 
     def select(self, wanted: Filter | None) -> tuple[State, Array | None, int]:
-        """The present state, a bool for each slot (or None for the live ones), and how many pass."""
+        """The present state, a bit for each slot (or None for the live ones), and how many pass."""
         if wanted is None:
             state = self.state
             return state, None, state.live
@@ -106,9 +106,11 @@ class Store:
             passes = allowed if passes is None else passes & allowed
         if passes is None:
             passes = state.live_mask()
+        elif wanted.exclude is not None:
+            passes = passes.copy()  # it may be the caller's
         if wanted.exclude is not None:
             passes[found[-1][found[-1] >= 0]] = False
-        return state, passes, int(np.count_nonzero(passes))
+        return state, *_cpu.pack_mask(passes)
 
     def change(self, make: Callable[[State], State], threads: int) -> None:
         """Publishes make(the present state), or on any exception nothing."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 
 def median_seconds(call: Callable[[], object], budget: float, most: int = 101, once_over: float = 2.0) -> float:
-    """After one call to warm up, repeats for about `budget` seconds. A first call of `once_over` seconds stands alone."""
+    """After a call to warm up, repeats for about `budget` seconds. A first call over `once_over` stands alone."""
 
     def timed() -> float:
         start = time.perf_counter()

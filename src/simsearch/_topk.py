@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from . import _cpu, _dispatch
 from ._arrays import DeviceArray, Vectors, as_vectors, bad_row_error, item_bytes, like, on_host, row_count
 from ._checks import check_count, check_mask, check_metric
@@ -41,7 +39,7 @@ def search_array(
     wanted = as_vectors(queries, "queries", dim, "corpus")
     metric, threads = check_metric(metric), settings.threads_for(threads)
     mask = None if mask is None else check_mask(mask, count)
-    passing = count if mask is None else int(np.count_nonzero(mask))
+    bits, passing = (None, count) if mask is None else _cpu.pack_mask(mask)
     work = work_of(wanted, rows, passing, job.k)
     request = _dispatch.check_request(device, kernel)
     route = _dispatch.choose(work, threads, request, kernel, data_device(rows), _dispatch.one_shot_ledger)
@@ -49,14 +47,14 @@ def search_array(
         if (gpu := route.gpu) and passing and work[0]:
             try:
                 with gpu.lock:
-                    target = array_target(gpu, metric, rows, mask, passing)
+                    target = array_target(gpu, metric, rows, bits, passing)
                     found = job.on_gpu(gpu, target, gpu_queries(gpu, wanted), route.kernel.number, threads)
                 return tuple(like(queries, part) for part in found)
             except DeviceError as error:
                 route = _dispatch.fall_back(route, error, work, threads)
         host = bare_corpus(_cpu, metric, count, dim, on_host(rows) if passing and work[0] else None)
         number = 0 if route.gpu else route.kernel.number
-        return tuple(like(queries, part) for part in job.on_cpu(host, on_host(wanted), mask, passing, number, threads))
+        return tuple(like(queries, part) for part in job.on_cpu(host, on_host(wanted), bits, passing, number, threads))
     except BadRowError as error:
         side, row = error.args
         raise (bad_row_error(rows, "corpus", row, mask) if side else bad_row_error(wanted, "queries", row)) from None

@@ -90,7 +90,8 @@ void check(Kind kind, Metric metric, int64_t queries, int64_t rows, int64_t dim)
   const Data data(kind, queries + rows, dim);
   std::vector<uint8_t> mask(rows, 1);
   for (int64_t i = 0; dim % 2 && i < rows; i += 3) mask[i] = 0;
-  const Filter filter{dim % 2 ? mask.data() : nullptr, std::count(mask.begin(), mask.end(), 1)};
+  std::vector<uint32_t> bits(ceil_div(rows, 32));
+  const Filter filter{dim % 2 ? bits.data() : nullptr, pack_mask(mask.data(), rows, bits.data())};
   std::vector<std::vector<Hit>> expected;
   for (int64_t i = 0; i < queries; ++i)
     expected.push_back(ranking(metric, &data.values[i * dim], &data.values[queries * dim], mask, dim));

@@ -92,8 +92,8 @@ def render(results: dict[str, Any]) -> str:
 <p>simsearch {escape(machine["simsearch"])} on {escape(hardware)}. Times are medians of whole Python calls.
 Rows in italics are the reference study's, from its {cases.STUDY_MACHINE}.</p>
 <h2>Batch search</h2>
-<p>{settings["queries"]:,} queries of {settings["dim"]} dimensions, top {settings["k"]}, against an Index. The study gives
-neither its dimension nor its number of queries, so compare ratios and not times.</p>
+<p>{settings["queries"]:,} queries of {settings["dim"]} dimensions, top {settings["k"]}, against an Index.
+The study gives neither its dimension nor its number of queries, so compare ratios and not times.</p>
 {_batch_table(results["batch"])}
 <h2>One vector at a time</h2>
 <p>The cosine of two vectors on the host. {escape(results["single_verdict"])} In the study it first won at 3,072.</p>

@@ -107,6 +107,8 @@ inline void launch(unsigned blocks, unsigned threads, const std::function<void()
 
 }  // namespace emulator
 
+inline void __threadfence() {}
+inline void __threadfence_block() {}
 inline void __syncthreads() { emulator::wait(emulator::at_block); }
 
 template <class T>
@@ -138,6 +140,8 @@ T atomicAdd(T* at, T value) {
   *at += value;
   return old;
 }
+
+inline void atomicAnd(uint32_t* at, uint32_t bits) { *at &= bits; }
 
 template <class T>
 void atomicMin(T* at, T value) {
