@@ -32,16 +32,11 @@ def compare(benchmark, request):
         for name, peer in {**peers, **(also or {})}.items():
             times[name] = median_seconds(peer, budget, most=2001, once_over=math.inf)  # a first call may compile
             time.sleep(rest)  # a peer's idle threads spin for a while
-        ours()
-        start = time.perf_counter()
-        ours()
-        rounds = int(min(2001, max(3, budget / (time.perf_counter() - start))))
-        benchmark.pedantic(ours, rounds=rounds)
-        if benchmark.disabled:
-            return
-        median = benchmark.stats.stats.median
+        # The ratio times both sides with one loop. pytest-benchmark's own adds tens of microseconds to a round.
+        median = median_seconds(ours, budget, most=2001, once_over=math.inf)
+        benchmark.pedantic(ours, rounds=int(min(20, max(1, 0.02 / median))))
         ratio = min(times[name] for name in peers) / median if peers else None
-        benchmark.extra_info.update(label=label, peers=times, ratio=ratio, target=target)
+        benchmark.extra_info.update(label=label, seconds=median, peers=times, ratio=ratio, target=target)
         _rows.append((label, median, ratio, target, times))
         if target and request.config.getoption("--enforce-targets", False):
             assert ratio >= target
@@ -50,7 +45,7 @@ def compare(benchmark, request):
 
 
 def pytest_terminal_summary(terminalreporter):
-    if not _rows:
+    if not _rows and not _notes:
         return
     terminalreporter.section("medians in ms, and times the fastest peer")
     for label, median, ratio, target, times in _rows:

@@ -50,6 +50,7 @@ def test_auto_against_the_best_forced_choice(benchmark, note, tmp_path, monkeypa
         host_q, host_x = all_q.cpu().numpy(), all_x.cpu().numpy()
         for rows in ROWS:
             index = simsearch.Index(host_x[:rows], copy=False)
+            index.search(host_q[0], device="cuda")  # the copy is paid once, and is in no cell
             for count in QUERIES:
                 for where, work, search, kernels in searches(
                     all_q[:count], all_x[:rows], host_q[:count], host_x[:rows], index

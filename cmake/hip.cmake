@@ -23,6 +23,9 @@ list(APPEND device_sources csrc/hip/hip.hip csrc/hip/hip-int8.hip)
 
 if(SIMSEARCH_HIP STREQUAL "amd")
   string(REGEX REPLACE "[ ,]+" ";" CMAKE_HIP_ARCHITECTURES "${SIMSEARCH_HIP_ARCHS}")
+  # CMake's trial project has no C++ compiler from which to learn the multiarch folder, where Debian keeps HIP.
+  set(ENV{CMAKE_PREFIX_PATH} "$ENV{CMAKE_PREFIX_PATH}:/usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/cmake")
+  set(CMAKE_HIP_PLATFORM amd)  # even where nvcc is installed too
   enable_language(HIP)
   set(CMAKE_HIP_STANDARD 17)
   set(CMAKE_HIP_VISIBILITY_PRESET hidden)

@@ -37,7 +37,11 @@ template <class To, class From>
 SS_SHARED To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
+#if defined(__HIP__)
+  __builtin_memcpy(&to, &from, sizeof to);
+#else
   memcpy(&to, &from, sizeof to);
+#endif
   return to;
 }
 

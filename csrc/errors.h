@@ -19,4 +19,9 @@ struct DeviceError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// The device cannot take this call, but nothing is wrong with it.
+struct CallDeclined : DeviceError {
+  using DeviceError::DeviceError;
+};
+
 }  // namespace simsearch

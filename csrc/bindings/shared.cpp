@@ -142,6 +142,8 @@ void bind_shared(py::module_& module) {
       raise("BadRowError", py::make_tuple(int(bad.side), bad.row));
     } catch (const TooManyResults&) {
       raise("TooManyResultsError", py::tuple());
+    } catch (const CallDeclined& error) {
+      raise("CallDeclinedError", py::make_tuple(error.what()));
     } catch (const DeviceError& error) {
       raise("DeviceError", py::make_tuple(error.what()));
     }

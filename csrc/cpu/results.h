@@ -9,8 +9,19 @@
 #include "../corpus.h"
 #include "../errors.h"
 #include "buffer.h"
+#include "threads.h"
 
 namespace simsearch::cpu {
+
+// Millions of hits take long enough to sort that the call must stay stoppable.
+inline void sort_hits(Hit* hits, int64_t count, Team& team) {
+  if (count < 1 << 16) return std::sort(hits, hits + count, RanksBefore{});
+  uint32_t comparisons = 0;
+  std::sort(hits, hits + count, [&](const Hit& a, const Hit& b) {
+    if (++comparisons % (1 << 18) == 0) team.poll();
+    return RanksBefore{}(a, b);
+  });
+}
 
 class SpinLock {
  public:
@@ -55,9 +66,9 @@ class BestK final : public Results {
  public:
   BestK(int queries, int64_t k) : Results(queries), k_(k), heaps_(queries * k) {}
 
-  const Hit* sorted(int query) {
+  const Hit* sorted(int query, Team& team) {
     Hit* heap = heaps_.get() + query * k_;
-    std::sort(heap, heap + states_[query].size, RanksBefore{});
+    sort_hits(heap, states_[query].size, team);
     return heap;
   }
 

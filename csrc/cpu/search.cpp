@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kBatchQueries = 1024;
 constexpr int64_t kBatchBytes = 24 << 20;  // of queries and heaps, over all threads
 
-// Calls finish(first, queries, results, threads) after each batch; start(first, queries) makes its results.
+// Calls finish(first, queries, results, team) after each batch; start(first, queries) makes its results.
 template <class Start, class Finish>
 void run_batches(const Search& search, int64_t k, Start start, Finish finish) {
   DefaultFloatMode mode;
@@ -32,11 +32,12 @@ void run_batches(const Search& search, int64_t k, Start start, Finish finish) {
 
   const double read_rate = corpus.codes && centre ? 25 : 4;
   const double nanoseconds =
-      double(rows) * (dim + 32) * (1 / read_rate + count / kernel.rate) + count * k * (200.0 + dim);
-  const int threads = kernel.threaded ? search.team.threads_for(nanoseconds) : 1;
+      double(rows) * (dim + 32) * (1 / read_rate + count / kernel.rate) + count * (k + 2) * (200.0 + dim);
+  int threads = kernel.threaded ? search.team.threads_for(nanoseconds) : 1;
   // With few rows for each thread, each takes queries of its own instead.
-  const bool split_queries = threads > 1 && count >= threads && rows < greater<int64_t>(2048, 16 * k) * threads &&
-                             (count >= kQueryGroup * threads || rows < 256 * threads);
+  const bool split_queries = threads > 1 && count > 1 && rows < greater<int64_t>(2048, 16 * k) * threads &&
+                             (count >= kQueryGroup * threads || rows < 256 * lesser<int64_t>(count, threads));
+  if (split_queries) threads = int(lesser<int64_t>(threads, count));
   const int sharers = split_queries ? threads : 1;
   int64_t size = std::clamp<int64_t>(kBatchBytes / sharers / (10 * dim + k * sizeof(Hit)), 1, kBatchQueries);
   size = ceil_div(count, round_up(ceil_div(count, size), sharers));
@@ -49,8 +50,8 @@ void run_batches(const Search& search, int64_t k, Start start, Finish finish) {
       if (rows == 0) continue;
       auto results = start(first, queries);
       Batch(search, centre, queries, results, threads / sharers).run();
-      Team finishers(threads / sharers);
-      finish(first, queries, results, finishers);
+      Team alone(1);
+      finish(first, queries, results, split_queries ? alone : search.team);
     }
   };
   split_queries ? search.team.run(threads, work) : work();
@@ -81,7 +82,7 @@ void top_k(const Search& search, const TopK& out) {
           std::copy_n(lowest.data(), k, ids);
           continue;
         }
-        const Hit* hits = best.sorted(i);
+        const Hit* hits = best.sorted(i, search.team);
         for (int64_t j = 0; j < k; ++j) {
           scores[j] = score_of(metric, hits[j].merit);
           ids[j] = hits[j].id;
@@ -102,7 +103,7 @@ void range_search(const Search& search, Range& out) {
   const auto finish = [&](int64_t first, const Queries& queries, WithinRange&, Team& team) {
     team.for_ranges(queries.count(), 10 + 50.0 * total / (first + queries.count()), [&](int64_t begin, int64_t end) {
       for (int64_t i = first + begin; i < first + end; ++i)
-        std::sort(out.hits[i].begin(), out.hits[i].end(), RanksBefore{});
+        sort_hits(out.hits[i].data(), out.hits[i].size(), search.team);
     });
   };
   run_batches(search, 1, start, finish);

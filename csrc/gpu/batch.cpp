@@ -24,8 +24,8 @@ BatchShape shape_batches(const Workspace& workspace, int64_t queries, int64_t di
   const int64_t room = workspace.batch_bytes() - kArrays * kAlign, fixed = fixed_bytes(dim, k);
   rows = greater<int64_t>(rows, kTileRows);
   if (fixed + kTileRows * int64_t(sizeof(Candidate)) > room) {
-    throw DeviceError("a query with k = " + std::to_string(k) + " and " + std::to_string(dim) +
-                      " dimensions needs more GPU memory than simsearch.configure(gpu_memory=...) allows");
+    throw CallDeclined("a query with k = " + std::to_string(k) + " and " + std::to_string(dim) +
+                       " dimensions needs more GPU memory than simsearch.configure(gpu_memory=...) allows");
   }
   int64_t size = std::clamp<int64_t>(room / (fixed + lesser(wanted, rows) * sizeof(Candidate)), 1, kMaxQueries);
   if (size > kQueryTile) size -= size % kQueryTile;

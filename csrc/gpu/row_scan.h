@@ -18,29 +18,26 @@ struct RowProducts {
   typename Operands::Word products[kQueries];
 };
 
-// Blocks that read the same rows are neighbours, so all but one find them in the cache. place(part, team) is the first
-// row of one team of lanes, in the blocks' part-th share of the rows.
+// Blocks that read the same rows are neighbours, so all but one find them in the cache. place(part, i) is the i-th of
+// the kRowScanRows rows in the blocks' part-th share.
 template <class Operands, int kQueries, class Place>
 SS_DEVICE RowProducts<Operands, kQueries> multiply_rows(const Batch& batch, const Segment& segment, Place place) {
   using Word = typename Operands::Word;
-  const int groups = int(ceil_div(batch.count, kQueries)), member = threadIdx.x % kRowLanes;
-  const int first_query = blockIdx.x % groups * kQueries,
-            first_row = place(blockIdx.x / groups, threadIdx.x / kRowLanes);
-  RowProducts<Operands, kQueries> own{first_query, first_row + member % kRowsPerLane, never_survives(), {}};
-  const RowTerms stored = Operands::stored_terms(segment, own.row);
+  const int groups = (batch.count + kQueries - 1) / kQueries, member = threadIdx.x % kRowLanes;
+  const int row = place(blockIdx.x / groups, threadIdx.x / kRowLanes * kRowsPerLane + member % kRowsPerLane);
+  RowProducts<Operands, kQueries> own{int(blockIdx.x % groups) * kQueries, row, never_survives(), {}};
+  const bool admitted = segment.admits(row);
+  if (!ballot(admitted)) return own;
+  const RowTerms stored = Operands::stored_terms(segment, row);
 
   // A row that is left out is replaced by one that is already in the cache.
   const char* rows[kRowsPerLane];
-  bool any = false;
   SS_UNROLL for (int r = 0; r < kRowsPerLane; ++r) {
-    const bool admitted = segment.admits(first_row + r);
-    rows[r] = Operands::row(batch, segment, admitted ? first_row + r : 0);
-    any |= admitted;
+    rows[r] = Operands::row(batch, segment, shuffle(admitted ? row : 0, lane() - member + r));
   }
-  if (!ballot(any)) return own;
   const Four<Word>* queries[kQueries];
   SS_UNROLL for (int i = 0; i < kQueries; ++i) queries[i] =
-      Operands::query(batch, lesser(first_query + i, batch.count - 1));
+      Operands::query(batch, lesser(own.first_query + i, batch.count - 1));
 
   Word sums[kQueries][kRowsPerLane] = {};
   float squares[kRowsPerLane] = {};
@@ -70,10 +67,32 @@ SS_DEVICE RowProducts<Operands, kQueries> multiply_rows(const Batch& batch, cons
   return own;
 }
 
+// The n-th row of a tile that the mask admits, or a row past the end. Dealing only those keeps every load useful.
+SS_DEVICE int nth_admitted(const Segment& segment, int first_row, int n) {
+  if (!segment.mask || segment.first_id % 32) return first_row + n;
+  const uint32_t* words = segment.mask + (segment.first_id + first_row) / 32;
+  uint32_t word = 0;
+  int row = segment.count;
+  SS_UNROLL for (int w = 0; w < kTileRows / 32; ++w) {
+    const uint32_t bits = first_row + 32 * w < segment.count ? words[w] : 0;
+    if (word) continue;
+    if (n < __popcll(bits)) {
+      word = bits, row = first_row + 32 * w;
+    } else {
+      n -= __popcll(bits);
+    }
+  }
+  SS_UNROLL for (int half = 16; half; half /= 2) {
+    const int below = __popcll(word & ((1u << half) - 1));
+    if (n >= below) n -= below, word >>= half, row += half;
+  }
+  return row;
+}
+
 template <class Operands, int kQueries>
 __global__ void __launch_bounds__(kBlock) row_scan_kernel(Batch batch, Segment segment, Stage stage) {
-  const auto own = multiply_rows<Operands, kQueries>(batch, segment, [&](int part, int team) {
-    return stage.first_row(part / kRowScanParts) + part % kRowScanParts * kRowScanRows + team * kRowsPerLane;
+  const auto own = multiply_rows<Operands, kQueries>(batch, segment, [&](int part, int i) {
+    return nth_admitted(segment, stage.first_row(part / kRowScanParts), part % kRowScanParts * kRowScanRows + i);
   });
   if (own.terms.constant == -kInfinity) return;
   Operands::template select<kQueries, 1>(

@@ -1,6 +1,7 @@
 // The searches that keep no best k: ranges, the whole matrix, and pairs.
 #include <algorithm>
 
+#include "../cpu/results.h"
 #include "steps.h"
 #include "sweep.h"
 #include "trace.h"
@@ -52,7 +53,7 @@ void range_search(const Search& search, Range& out) {
   };
   for_each_batch(search, source, scans_sketch(search), score_of(corpus.metric, out.threshold), 32768, collect);
   call.team.for_ranges(count, 10 + 50.0 * total / count, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) std::sort(out.hits[i].begin(), out.hits[i].end(), RanksBefore{});
+    for (int64_t i = begin; i < end; ++i) cpu::sort_hits(out.hits[i].data(), out.hits[i].size(), call.team);
   });
 }
 

@@ -47,8 +47,9 @@ __global__ void __launch_bounds__(kBlock) seed_kernel(Batch batch, Segment segme
   const int spacing = greater(kRowsPerLane, segment.count / (blocks * (kBlock / kRowLanes)));
   const int groups = (batch.count + kQueries - 1) / kQueries;
   const Cutoffs<kQueries> terms(batch, [&](int i) { return int(blockIdx.x) % groups * kQueries + i; });
-  const auto own = multiply_rows<Operands, kQueries>(
-      batch, segment, [&](int block, int team) { return (team * blocks + block) * spacing; });
+  const auto own = multiply_rows<Operands, kQueries>(batch, segment, [&](int block, int i) {
+    return (i / kRowsPerLane * blocks + block) * spacing + i % kRowsPerLane;
+  });
   const int wave = threadIdx.x / kWave;
   SS_UNROLL for (int i = 0; i < kQueries; ++i) {
     const float upper = upper_bound(float(own.products[i]), terms.factors[i], own.terms);

@@ -45,6 +45,7 @@ struct Workspace {
     Event sent;
   } staging[3];
   int next_staging = 0;
+  bool in_use = false;
 
   std::shared_ptr<void> library;       // a vendor library's handle
   ScanFunction matrix_scan = nullptr;  // the best that this device has, once it has been looked up
@@ -53,16 +54,16 @@ struct Workspace {
 class Call {
  public:
   // `stream` is the caller's, where any of its arrays are on the device.
-  Call(Workspace& workspace, StreamHandle stream, cpu::Team& team)
-      : workspace(workspace), stream(stream), team(team), on_device_(workspace.device) {}
+  Call(Workspace& workspace, StreamHandle stream, cpu::Team& team);
   // A call that fails may leave work in flight, on buffers that the next one reuses.
   ~Call();
 
   using Fill = std::function<void(int64_t begin, int64_t end, char* to)>;
 
   // Sends `count` items through pinned buffers, which several threads fill while the previous one travels. Work queued
-  // on `stream` afterwards sees them. The caller makes sure that nothing still reads the destination.
-  void upload(void* to, int64_t count, int64_t item_bytes, const Fill& fill);
+  // on `stream` afterwards sees them. The caller makes sure that nothing still reads the destination. Without
+  // `overlap`, a small copy waits its turn on `stream`.
+  void upload(void* to, int64_t count, int64_t item_bytes, const Fill& fill, bool overlap = true);
   void upload(void* to, const void* from, int64_t bytes);
 
   // Notes queued work, and when enough has piled up waits for it, so that the call can be interrupted.

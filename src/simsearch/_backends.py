@@ -60,6 +60,8 @@ class Backend:
         os.register_at_fork(after_in_child=self._after_fork)
 
     def _after_fork(self) -> None:
+        for gpu in self.gpus.values():
+            gpu.abandon()
         if self._count:
             self._obstacle = (
                 f"{self.vendor.upper()} was started before this process was forked, and cannot be used in it. "

@@ -20,13 +20,16 @@ from ._timing import median_seconds
 from ._topk import topk
 
 K = 10
-_DIM = 512
-_ROWS = 200_000  # 400 MB, so that even its sketch is past most caches
-_BUDGET = 0.012  # seconds for each measurement
-# (queries, rows): each of the model's quantities dominates in some.
-_SHAPES = ((1, 16), (1, 1000), (1, 30_000), (1, _ROWS), (16, 100), (16, 30_000), (128, 16), (128, 4000), (1024, 300))
-_LARGE = ((32, _ROWS), (1024, 30_000))
+_VALUES = 100_000_000  # 400 MB, so that even its sketch is past most caches
+_BUDGET = 0.008  # seconds for each measurement
+# (queries, rows, dim): each of the model's quantities dominates in some.
+_SMALL = ((1, 16, 256), (1, 1000, 256), (8, 2, 4096), (8, 200, 2048), (1, 200, 2048))
+_MIDDLE = ((1, 30_000, 512), (1, 190_000, 512), (16, 30_000, 512), (128, 4000, 512), (1024, 300, 256))
+_MANY_QUERIES = ((128, 2, 2048), (1024, 2, 1024), (128, 200, 1024))
+_SHAPES = (*_SMALL, *_MIDDLE, *_MANY_QUERIES)
+_LARGE = ((32, 190_000, 512), (1024, 30_000, 512))
 
+Shape = tuple[int, int, int]
 Sample = tuple[Work, float]
 
 
@@ -51,27 +54,24 @@ def _fitted(samples: list[Sample], route: str, on_gpu: bool) -> Rates:
 
 class _Bench:
     def __init__(self) -> None:
-        random = np.random.default_rng(0)
-        self.rows: Array = random.integers(-127, 128, (_ROWS + 1024, _DIM), np.int8).astype(np.float32)
-        self.queries, self.rows = self.rows[:1024], self.rows[1024:]
-        self._indexes: dict[int, Index] = {}
+        self._values: Array = np.random.default_rng(0).integers(-127, 128, _VALUES, np.int8).astype(np.float32)
+        self._indexes: dict[tuple[int, int], Index] = {}
 
-    def index(self, rows: int) -> Index:
-        if rows not in self._indexes:
-            self._indexes[rows] = Index(self.rows[:rows], copy=False)
-        return self._indexes[rows]
+    def arrays(self, queries: int, rows: int, dim: int) -> tuple[Array, Array]:
+        return self._values[-queries * dim :].reshape(-1, dim), self._values[: rows * dim].reshape(-1, dim)
 
-    def search(self, route: str, kernel: str, threads: int, queries: int, rows: int) -> Callable[[], object]:
-        wanted = self.queries[:queries]
-        if route == "index":
-            index = self.index(rows)
-            return lambda: index.search(wanted, K, kernel=kernel, threads=threads)
-        return lambda: topk(wanted, self.rows[:rows], K, kernel=kernel, threads=threads)
+    def search(self, route: str, kernel: str, threads: int, shape: Shape) -> Callable[[], object]:
+        queries, rows = self.arrays(*shape)
+        if route != "index":
+            return lambda: topk(queries, rows, K, kernel=kernel, threads=threads)
+        if shape[1:] not in self._indexes:
+            self._indexes[shape[1:]] = Index(rows, copy=False)
+        return lambda: self._indexes[shape[1:]].search(queries, K, kernel=kernel, threads=threads)
 
-    def measure(self, route: str, kernel: str, threads: int, shapes: Sequence[tuple[int, int]]) -> Iterator[Sample]:
-        for queries, rows in shapes:
-            search = self.search(route, kernel, threads, queries, rows)
-            yield Work(queries, rows, _DIM, K, indexed=route == "index"), median_seconds(search, _BUDGET)
+    def measure(self, route: str, kernel: str, threads: int, shapes: Sequence[Shape]) -> Iterator[Sample]:
+        for shape in shapes:
+            seconds = median_seconds(self.search(route, kernel, threads, shape), _BUDGET)
+            yield Work(*shape, K, indexed=route == "index"), seconds
 
 
 def _measure_cpu(bench: _Bench, profile: Profile, threads: int) -> Profile:
@@ -87,15 +87,18 @@ def _measure_cpu(bench: _Bench, profile: Profile, threads: int) -> Profile:
 
 def _measure_gpu(bench: _Bench, profile: Profile, gpu: Gpu, threads: int) -> Profile:
     floats, sketch = (gpu_route(gpu, scans_sketch, "").kernel.name for scans_sketch in (False, True))
-    shapes = (*_SHAPES, *_LARGE, (1024, _ROWS))
+    shapes = (*_SHAPES, *_LARGE, (1024, 190_000, 512))
     rates = {}
     for route, kernel in (("streamed floats", floats), ("streamed sketching", sketch), ("index", sketch)):
         rates[route] = _fitted(list(bench.measure(route, kernel, threads, shapes)), route, True)
     # An index's float32 scan is the one that a corpus on the device gets. Sketching that corpus reads it once more.
     resident = [(work._replace(indexed=False), t) for work, t in bench.measure("index", floats, threads, shapes)]
     rates["floats"] = _fitted(resident, "floats", True)
+    rates["floats"] = rates["floats"]._replace(query=rates["index"].query)  # the same copy, measured twice
     rates["sketching"] = rates["index"]._replace(
-        call=rates["index"].call + _profiles.CENTRE_NANOSECONDS, read=1.6 * rates["floats"].read
+        call=rates["index"].call + _profiles.CENTRE_NANOSECONDS,
+        read=1.6 * rates["floats"].read,
+        sample=rates["streamed sketching"].sample,
     )
     return profile._replace(gpu=rates, upload=rates["streamed floats"].read)
 
@@ -112,7 +115,7 @@ def calibrate() -> None:
         began = time.perf_counter()
         if gpu := first_gpu():
             if not gpu.warm:
-                topk(bench.queries[:1], bench.rows[:16], device=gpu.name)
+                topk(*bench.arrays(1, 16, 16), device=gpu.name)
                 profile = profile._replace(start=(time.perf_counter() - began) * 1e9)
             profile = _measure_gpu(bench, profile, gpu, threads)
     except DeviceError as error:

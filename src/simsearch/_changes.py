@@ -118,6 +118,8 @@ def appended(
 ) -> State:
     """With these rows in new slots. `places` is None where they go to the end of the order."""
     first, rows, dim = state.count, len(vectors), vectors.shape[1]
+    if state.dim not in (None, dim):  # another thread's first add has set it since these were checked
+        raise ValueError(f"vectors has dimension {dim}, but the index has dimension {state.dim}")
     end = first + rows
     state = _with_vectors(state, vectors, borrow, threads)
     codes, terms = state.codes, state.terms

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 ROW_OVERHEAD = 48  # what handling a row costs beyond its elements, in elements
 WORTH_THREADS = 80e-6  # seconds; a shorter search stays on one thread
+_CENTRE_SAMPLE = 240
+_PAIRS_IN_FLIGHT = 2**21
 
 
 class Work(NamedTuple):
@@ -26,6 +28,7 @@ class Rates(NamedTuple):
     hit: float  # element of a row that is rescored
     read: float  # byte of the corpus, or element where it is sketched or only its sketch is read
     multiply: float  # multiply-add
+    sample: float = 0  # element of a row that is sampled for a centre
 
 
 class Profile(NamedTuple):
@@ -54,13 +57,18 @@ def quantities(work: Work, route: str, on_gpu: bool) -> Rates:
     few, panel = (4, 64) if on_gpu else (4, 16)
     if on_gpu and route.endswith("floats"):
         few, panel = 32, 128
-    multiplied = work.queries if work.queries <= few else -(-work.queries // panel) * panel
+    pairs = work.queries * work.rows
+    if work.queries > few:
+        pairs = -(-work.queries // panel) * panel * work.rows
+        if on_gpu:  # a tile takes as long on an empty device as on a full one
+            pairs = max(pairs, _PAIRS_IN_FLIGHT)
     return Rates(
         call=1,
         query=work.queries * width,
         hit=work.queries * hits * (width + 200),
         read=work.rows * width * (1 if route == "index" else work.item_bytes),
-        multiply=multiplied * work.rows * width,
+        multiply=pairs * width,
+        sample=min(work.rows, _CENTRE_SAMPLE) * width if route.endswith("sketching") else 0,
     )
 
 
@@ -79,8 +87,11 @@ def cpu_seconds(profile: Profile, work: Work, route: str, threads: int) -> float
 
 
 def gpu_seconds(profile: Profile, work: Work, route: str) -> float:
-    sketch_upload = work.rows * work.dim * profile.upload * 1e-9 if work.streamed else 0
-    return _seconds(profile.gpu[route], quantities(work, route, True)) + sketch_upload
+    seconds = _seconds(profile.gpu[route], quantities(work, route, True))
+    if route.startswith("streamed"):  # copying and scanning overlap, so the slower one counts
+        resident = route.removeprefix("streamed ")
+        return max(seconds, _seconds(profile.gpu[resident]._replace(call=0), quantities(work, resident, True)))
+    return seconds + (work.rows * work.dim * profile.upload * 1e-9 if work.streamed else 0)
 
 
 def routes(work: Work, on_gpu: bool) -> dict[str, bool]:

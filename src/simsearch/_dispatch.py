@@ -16,7 +16,7 @@ from ._backends import (
     parse_device,
 )
 from ._cost import Estimate, Profile, Work
-from ._errors import DeviceError
+from ._errors import CallDeclinedError, DeviceError
 from ._gpu import Gpu
 from ._settings import settings
 
@@ -179,10 +179,10 @@ def _weigh_setup(work: Work, expected: Forecast, ledger: Ledger, record: bool) -
 
 
 def give_up(gpu: Gpu | None, error: DeviceError) -> None:
-    """Warns, once, that the CPU answers instead. Host data stays off that GPU until `configure` is next called."""
+    """Warns, once, that the CPU answers instead. Host data stays off a failed GPU until `configure` is next called."""
     if not _failed:
         warnings.warn(f"simsearch is using the CPU, because {error}", RuntimeWarning, stacklevel=4)
-    _failed.add(gpu)
+    _failed.add(None if isinstance(error, CallDeclinedError) else gpu)
 
 
 def fall_back(route: Route, error: DeviceError, work: tuple[Any, ...], threads: int) -> Route:

@@ -7,6 +7,10 @@ class DeviceError(RuntimeError):
     __module__ = "simsearch"
 
 
+class CallDeclinedError(DeviceError):
+    """The device cannot take this call, but nothing is wrong with it."""
+
+
 class FormatError(ValueError):
     """A file is damaged, or is not of a kind that this release reads."""
 

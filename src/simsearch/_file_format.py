@@ -150,6 +150,7 @@ def _parse(data: Array, mapped: bool, verify: bool) -> tuple[State, bytes]:
         count=rows,
         base=parts["vectors"].view(dtype).reshape(rows, header.dim),
         borrowed=mapped,
+        unreviewed=rows,  # how far the data has drifted is not saved, so the first change checks
         ids=None if np.array_equal(ids, np.arange(rows)) else ids,
         codes=parts["codes"] if sketched else None,
         terms=parts["terms"].reshape(rows, TERM_BYTES) if sketched else None,

@@ -34,6 +34,12 @@ class Gpu:
                 for mirror in list(self.mirrors):
                     mirror.release()
 
+    def abandon(self) -> None:
+        """In a forked child, where the device is out of reach and the lock may be held for ever."""
+        self.lock = threading.RLock()
+        if self._follow_settings in settings.listeners:
+            settings.listeners.remove(self._follow_settings)
+
     def budget(self) -> int:
         if self._configured:
             return self._configured
@@ -52,9 +58,10 @@ class Gpu:
 
     def place(self, threads: int, *arrays: Vectors | None) -> tuple[Any, int | None, int]:
         """Where a call runs, for the module. It goes on the stream of the first device array. Hold the lock."""
-        if self._workspace is None:
+        workspace = self._workspace  # a finaliser may trim it at any moment
+        if workspace is None:
             try:
-                self._workspace = self.module.Workspace(self.number, self.scratch())
+                workspace = self._workspace = self.module.Workspace(self.number, self.scratch())
             except DeviceError as error:
                 raise DeviceError(
                     f"{self.name} cannot run: {error}. This build has code for {self.module.ARCHITECTURES}; for "
@@ -68,7 +75,7 @@ class Gpu:
                     library, stream = array.library, array.library.stream(self.number)
                 elif array.library.stream(self.number) != stream:
                     array.library.wait(self.number)
-        return self._workspace, stream, threads
+        return workspace, stream, threads
 
     def trim(self) -> None:
         """Gives the workspace back if no index is left. A finaliser calls this, so it must not wait."""

@@ -39,7 +39,7 @@ class Mirror:
         self.bring_home: weakref.WeakMethod[Callable[[], object]] | None = None  # makes the index call `fetch`
         self._native: Any = None
         self._lineage: object = None
-        self._capacity = self._count = self._removals = 0
+        self._capacity = self._count = self._removals = self._room = 0
         gpu.mirrors.add(self)
 
     def __del__(self) -> None:
@@ -88,12 +88,13 @@ class Mirror:
                 self._native = module.mirror_host(place, state.corpus(module), capacity, with_vectors)
                 self.held, self._capacity = capacity * row_bytes, capacity
                 break
-        self.streams = self._native is None
+        self.streams, self._room = self._native is None, self.gpu.room()
         self._lineage, self._count, self._removals = state.lineage, 0, 0
 
     def synced(self, state: State, threads: int) -> Any:
         """The module's mirror of this state, which must be no older than the last, or None."""
-        if self._lineage is not state.lineage or state.count > self._capacity:
+        room_came_free = self.streams and self.gpu.room() > self._room
+        if self._lineage is not state.lineage or state.count > self._capacity or room_came_free:
             self._allocate(state, threads)
         if self._native is not None and (self._count < state.count or self._removals < state.removals):
             removed = state.removal_log[self._removals : state.removals]

@@ -14,31 +14,31 @@ from ._atomic import replacing
 from ._backends import BEST_CPU
 from ._cost import Profile, Rates
 
-_MULTIPLY = {"avx2-int8": 0.010, "avx512-int8": 0.005, "amx-int8": 0.0016}.get(BEST_CPU.name, 0.017)
-CENTRE_NANOSECONDS = 250e3  # to sample a corpus on the device and find its centre
+_MULTIPLY = {"avx2-int8": 0.010, "avx512-int8": 0.005, "amx-int8": 0.0022}.get(BEST_CPU.name, 0.017)
+CENTRE_NANOSECONDS = 40e3  # to fetch a sample of a corpus on the device, and send its centre back
 
-# Our own kernels on a server core and an H100.
+# Our own kernels on 16 Xeon cores and an H200.
 DEFAULT = Profile(
     name="default",
     threads=16,
     cpu={
-        "floats": Rates(8e3, 2, 0.25, 0.09, 0.028),
-        "sketching": Rates(150e3, 3, 0.4, 0.17, _MULTIPLY),
-        "index": Rates(5e3, 3, 0.4, 0.07, _MULTIPLY),
+        "floats": Rates(15e3, 1, 0.4, 0.07, 0.03),
+        "sketching": Rates(25e3, 3, 0.4, 0.2, _MULTIPLY, 2.5),
+        "index": Rates(8e3, 3, 0.3, 0.05, _MULTIPLY),
     },
     team={
-        "floats": Rates(60e3, 0.5, 0.03, 0.01, 0.003),
-        "sketching": Rates(250e3, 0.5, 0.04, 0.017, _MULTIPLY / 10),
-        "index": Rates(60e3, 0.5, 0.04, 0.009, _MULTIPLY / 10),
+        "floats": Rates(60e3, 0.4, 0.05, 0.008, 0.0028),
+        "sketching": Rates(80e3, 0.4, 0.05, 0.019, _MULTIPLY / 10, 2.5),
+        "index": Rates(60e3, 0.4, 0.05, 0.009, _MULTIPLY / 10),
     },
     gpu={
-        "floats": Rates(90e3, 0.02, 0.002, 0.00032, 4.5e-5),
-        "sketching": Rates(350e3, 0.02, 0.003, 0.00045, 2e-6),
-        "index": Rates(70e3, 0.02, 0.003, 0.00032, 2e-6),
-        "streamed floats": Rates(120e3, 0.3, 0.004, 0.03, 4.5e-5),
-        "streamed sketching": Rates(350e3, 0.3, 0.006, 0.03, 2e-6),
+        "floats": Rates(100e3, 0.015, 0.001, 0.00025, 4.5e-5),
+        "sketching": Rates(160e3, 0.015, 0.002, 0.0005, 2.4e-6, 1.4),
+        "index": Rates(75e3, 0.18, 0.003, 0.00025, 2.4e-6),
+        "streamed floats": Rates(100e3, 0.2, 0.0027, 0.02, 4e-5),
+        "streamed sketching": Rates(130e3, 0.2, 0.0024, 0.02, 7e-6, 1.9),
     },
-    upload=0.04,
+    upload=0.025,
     start=500e6,
 )
 

@@ -1,9 +1,10 @@
 """The rows of an index on the host: ids, filters, and changes that happen whole or not at all."""
 
+import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +48,8 @@ class Store:
         _stores.add(self)
 
     def _reset(self) -> None:
-        self._writing = threading.RLock()
+        self._writer = threading.RLock()
+        self._busy = False
         # Held briefly: it keeps the table of ids and the state in step.
         self._lookup = threading.RLock()
         self._table: Array | None = None
@@ -56,11 +58,11 @@ class Store:
 
     def _after_fork(self) -> None:
         # Another thread of the parent may have been in the middle of a change.
-        if not self._writing.acquire(blocking=False):
+        if not self._writer.acquire(blocking=False):
             _changes.unstamp(self.state)
         elif self._lookup.acquire(blocking=False):
             self._lookup.release()
-            self._writing.release()
+            self._writer.release()
             return
         self._reset()
 
@@ -112,17 +114,26 @@ class Store:
             passes[found[-1][found[-1] >= 0]] = False
         return state, *_cpu.pack_mask(passes)
 
-    def change(self, make: Callable[[State], State], threads: int) -> None:
-        """Publishes make(the present state), or on any exception nothing."""
-        with self._writing:
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        """One writer at a time. If it raises, nothing that it has not published is left behind."""
+        with self._writer:
+            if self._busy:
+                raise RuntimeError("a signal handler or finaliser cannot change an index in the middle of a change")
             try:
-                self.state = _changes.maintained(make(self.state), threads)
+                self._busy = True
+                yield
             except BaseException:
                 _changes.unstamp(self.state)
                 raise
+            finally:
+                self._busy = False
+
+    def _publish(self, state: State, threads: int) -> None:
+        self.state = _changes.maintained(state, threads)
 
     def add(self, vectors: Array, ids: Array | None, threads: int, *, borrow: bool = False) -> Array:
-        with self._writing:
+        with self._writing():
             state = self.state
             if ids is None:
                 if state.next_id + len(vectors) - 1 > LARGEST_ID:
@@ -135,30 +146,28 @@ class Store:
                     if len(taken):
                         raise ValueError(f"id {taken[0]} is in the index already; upsert replaces a row")
             if len(vectors):
-                self.change(lambda state: _changes.appended(state, vectors, ids, None, threads, borrow=borrow), threads)
+                self._publish(_changes.appended(state, vectors, ids, None, threads, borrow=borrow), threads)
             return ids
 
     def upsert(self, vectors: Array, ids: Array, threads: int) -> None:
         refuse_repeats(ids)
-
-        def make(state: State) -> State:
-            slots = self.find(ids)[1][0]
+        if not len(ids):
+            return
+        with self._writing():
+            state, (slots,) = self.find(ids)
             known = slots >= 0
             old = slots[known]
             places = np.arange(state.count, state.count + len(ids))
             places[known] = old if state.places is None else state.places[old]
             state = _changes.appended(state, vectors, ids, places, threads)
-            return _changes.without(state, old) if len(old) else state
-
-        if len(ids):
-            self.change(make, threads)
+            self._publish(_changes.without(state, old) if len(old) else state, threads)
 
     def remove(self, ids: Array, threads: int) -> int:
-        with self._writing:
-            slots = self.find(ids)[1][0]
+        with self._writing():
+            state, (slots,) = self.find(ids)
             slots = np.unique(slots[slots >= 0])
             if len(slots):
-                self.change(lambda state: _changes.without(state, slots), threads)
+                self._publish(_changes.without(state, slots), threads)
             return len(slots)
 
 

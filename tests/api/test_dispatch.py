@@ -106,8 +106,8 @@ def test_a_small_call_never_loads_a_gpu_module():
 
 
 def test_fitting_recovers_rates():
-    true = Rates(5000, 0, 0.3, 0.08, 0.01)
-    counts = [_cost.quantities(Work(queries, rows, 512, 10), "index", False) for queries, rows in _calibrate._SHAPES]
+    true = Rates(5000, 0, 0.3, 0.08, 0.01, 2)
+    counts = [_cost.quantities(Work(*shape, 10), "sketching", False) for shape in _calibrate._SHAPES]
     assert _calibrate.fit([(c, float(np.dot(c, true))) for c in counts]) == pytest.approx(true, rel=1e-6, abs=1e-6)
 
 

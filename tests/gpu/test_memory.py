@@ -9,6 +9,7 @@ from machine import configured, gpu_bytes, is_emulated
 from oracle import METRICS, same_bits
 
 import simsearch
+from simsearch import _jobs
 
 MB = 2**20
 
@@ -88,6 +89,7 @@ def test_a_k_that_the_budget_cannot_hold(gpu):
         with configured(crossover_dim=1), pytest.warns(RuntimeWarning, match="using the CPU") as warned:
             for _ in range(2):
                 same_bits(simsearch.topk(q, x, 30_000), simsearch.topk(q, x, 30_000, device="cpu"))
+            assert simsearch.explain(q, x).device != "cpu", "one large k must not turn the GPU off"
         assert len(warned) == 1
 
 
@@ -140,3 +142,27 @@ def test_three_gigabytes_on_a_small_card(gpu, budget):
             same_bits(index.search(q), expected)
             same_bits(simsearch.topk(q, x, device=gpu), expected)
             assert gpu_bytes(gpu)[1] <= budget and free - torch.cuda.mem_get_info()[0] <= budget
+
+
+def test_an_index_that_found_no_room_moves_in_when_another_leaves(gpu):
+    x = gaussian(1500, 256)
+    with configured(gpu_memory=MB):
+        first, second = (simsearch.Index(x, device=gpu) for _ in range(2))
+        assert second._placed().mirror.streams
+        first.close()
+        assert second.search(x[3], 1).ids.tolist() == [3] and not second._placed().mirror.streams
+
+
+def test_a_search_from_inside_a_search_cannot_spoil_it(gpu, monkeypatch):
+    """As a signal handler or a finaliser may start one."""
+    q, x = draw("gaussian", 3, 1500, 16)
+    index, real = simsearch.Index(x, device=gpu), _jobs.new_output
+
+    def interrupted(*arguments):
+        with pytest.raises(simsearch.DeviceError, match="in use"):
+            index.search(-q)
+        index._placed().mirror.gpu.trim()
+        return real(*arguments)
+
+    monkeypatch.setattr(_jobs, "new_output", interrupted)
+    same_bits(index.search(q), simsearch.topk(q, x, device="cpu"))

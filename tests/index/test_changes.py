@@ -206,3 +206,37 @@ def test_a_repeated_small_search_sees_changes_and_bad_values():
     query[0] = np.nan
     with pytest.raises(ValueError, match="queries row 0"):
         index.search(query, 2)
+
+
+def test_a_first_add_that_loses_a_race_is_refused():
+    index = Index()
+    checked = index._new_rows(gaussian(3, 4))
+    index.add(gaussian(3, 16))
+    with pytest.raises(ValueError, match="dimension 4, but the index has dimension 16"):
+        index._placed().store.add(checked, None, 1)
+
+
+def test_a_change_from_inside_a_change_is_refused_and_not_lost(monkeypatch):
+    """As a signal handler may try."""
+    index, real = Index(gaussian(3, 4)), _changes.maintained
+
+    def interrupted(*arguments):
+        with pytest.raises(RuntimeError, match="in the middle of a change"):
+            index.add(gaussian(1, 4), ids=[-7])
+        return real(*arguments)
+
+    monkeypatch.setattr(_changes, "maintained", interrupted)
+    assert index.remove([1]) == 1 and index.ids.tolist() == [0, 2]
+
+
+def test_drift_is_followed_across_saves(tmp_path):
+    Index(gaussian(2000, 32)).save(tmp_path / "index")
+    for seed in range(15):
+        index = Index.load(tmp_path / "index")
+        index.add(0.1 * gaussian(len(index) // 10, 32, seed) + 1)
+        index.save(tmp_path / "index")
+    assert margin(index) < 1.1 * margin(Index(index.get(index.ids)))
+
+
+def test_a_threshold_too_large_for_a_float():
+    assert [len(Index([[1.0]]).range_search([1], sign * 10**400).ids) for sign in (1, -1)] == [0, 1]

@@ -42,6 +42,7 @@ def test_search_fork_search(device):
             assert (index.search(x[:40], threads=4).ids == expected).all()
             if (child := os.fork()) == 0:
                 signal.alarm(60)
+                simsearch.configure(gpu_memory="1GB")
                 index.add(-x[0])
                 same = (index.search(x[:40], threads=4).ids == expected).all()
                 os._exit(0 if same and (simsearch.topk(x[:40], x, threads=4).ids == expected).all() else 1)
