@@ -52,20 +52,21 @@ def _on_gpu(value: Any, library: Library) -> bool:
         return bool(value.is_cuda)
     try:
         return value.__dlpack_device__()[0] in _VENDORS
-    except TypeError:  # Arrow says this of every array that is not flat
+    except (TypeError, ValueError, NotImplementedError):  # as Arrow says of every array that is not flat
         return False
 
 
 def _take(value: Any, name: str) -> Vectors:
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        raise ValueError(f"{name} has masked values; fill them, or leave rows out with mask=")
-    value = from_column(value, name)
     library = None if isinstance(value, np.ndarray) else library_of(value)
     if library and _on_gpu(value, library):
         array = DeviceArray(value, library)
         if array.view[-1] < 0:
             raise TypeError(f"{name} must hold real numbers, but its dtype is {value.dtype}")
         return array
+    if hasattr(value, "recordmask") and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked values; fill them, or leave rows out with mask=")
+    if (column := from_column(value, name)) is not value:
+        value, library = column, None
     try:
         if isinstance(library, Torch):
             return _readable(library.to_host(value), name)
@@ -125,8 +126,7 @@ def _unusable(rows: Array) -> Array:
         rounded = rows.astype(np.float32)
     # By bits, since a caller who flushes denormals to zero changes what compares equal.
     vanished = ~(rounded.view(np.uint32) << 1).any(axis=1) & rows.any(axis=1)
-    unusable: Array = ~np.isfinite(rounded).all(axis=1) | vanished
-    return unusable
+    return np.asarray(~np.isfinite(rounded).all(axis=1) | vanished)
 
 
 def bad_row_error(vectors: Vectors, name: str, row: int, mask: Array | None = None) -> ValueError:

@@ -44,11 +44,13 @@ def check_threshold(threshold: Any) -> float:
         threshold = threshold.item()
     if isinstance(threshold, bool) or not isinstance(threshold, numbers.Real):
         raise TypeError(f"threshold must be a number, but got {threshold!r}")
-    if isinstance(threshold, numbers.Rational) and abs(threshold) > 1e300:  # float() would overflow
-        return math.inf if threshold > 0 else -math.inf
-    if math.isnan(threshold):
+    try:
+        value = float(threshold)
+    except OverflowError:
+        return -math.inf if threshold < 0 else math.inf
+    if math.isnan(value):
         raise ValueError("threshold must be a number, but got NaN")
-    return float(threshold)
+    return value
 
 
 def check_mask(mask: Any, rows: int) -> Array:

@@ -1,5 +1,6 @@
 """Element types: which are read, which are stored, and conversion between those."""
 
+import importlib
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -49,7 +50,8 @@ def narrow(values: Array, dtype: DType) -> Array:
     """Rounds float32 values to a storable type. What is out of range comes back infinite, or as another integer."""
     if dtype == BFLOAT16:
         bits = values.view(np.uint32)
-        return ((bits + (bits >> 16 & 1) + 0x7FFF) >> 16).astype(np.uint16).view(BFLOAT16)
+        rounded: Array = (bits + (bits >> 16 & 1) + 0x7FFF) >> 16
+        return rounded.astype(np.uint16).view(BFLOAT16)
     with np.errstate(all="ignore"):
         return values.astype(dtype)
 
@@ -66,7 +68,7 @@ def for_users(values: Array) -> Array:
     if values.dtype != BFLOAT16:
         return values
     try:
-        import ml_dtypes
+        dtype: DType = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
     except ImportError:
         return widen(values)
-    return values.view(ml_dtypes.bfloat16)
+    return values.view(dtype)

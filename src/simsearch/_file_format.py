@@ -136,7 +136,7 @@ def _parse(data: Array, mapped: bool, verify: bool) -> tuple[State, bytes]:
     dtype = None if header.dtype == _NO_DTYPE else list(STORABLE.values())[header.dtype]
     described = (METRICS[header.metric], header.dim or None, dtype, bool(header.rounds), header.next_id)
     metadata, rows, ids = parts["metadata"].tobytes(), header.rows, parts["ids"].view(np.int64)
-    if not rows:
+    if not rows or dtype is None:
         return State(*described), metadata
     try:
         refuse_repeats(ids)

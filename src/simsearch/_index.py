@@ -12,7 +12,7 @@ from ._arrays import DeviceArray, Vectors, as_vectors, bad_row_error, like, on_h
 from ._atomic import replacing
 from ._backends import parse_device
 from ._checks import IdRangeError, check_count, check_ids, check_metric, check_threshold
-from ._dtypes import FLOAT32, Array, for_users, name_of, parse_dtype, storage_dtype
+from ._dtypes import Array, for_users, name_of, parse_dtype, storage_dtype
 from ._errors import BadRowError, DeviceError
 from ._jobs import TopK, WithinRange
 from ._placement import Placement
@@ -110,22 +110,16 @@ class Index:
         allow, exclude: ids. Unknown ones are ignored. A row must pass every filter that is given.
         """
         placement = self._placement or self._placed()
-        plain = (
-            mask is allow is exclude is threads is None
-            and type(queries) is np.ndarray
-            and queries.dtype is FLOAT32
-            and type(k) is int
-            and device == "auto" == kernel
-        )
-        if plain and (found := placement.repeat(queries, k)):
-            return tuple.__new__(SearchResult, found)
         state = placement.store.state
         wanted = as_vectors(queries, "queries", state.dim, "the index")
-        job, filters = TopK(check_count(k, "k")), Filter.of(mask, allow, exclude)
-        found = placement.search(job, wanted, filters, device, kernel, settings.threads_for(threads))
-        if plain:
-            placement.offer_shortcut(state, queries, k)
-        elif wanted is not queries:
+        plain = mask is allow is exclude is threads is None and type(k) is int and device == "auto" == kernel
+        found = placement.repeat(wanted, k) if plain else None
+        if found is None:
+            job, filters = TopK(check_count(k, "k")), Filter.of(mask, allow, exclude)
+            found = placement.search(job, wanted, filters, device, kernel, settings.threads_for(threads))
+            if plain:
+                placement.offer_shortcut(state, wanted, k)
+        if wanted is not queries and type(found[0]) is np.ndarray:
             found = (like(queries, found[0]), like(queries, found[1]))
         return tuple.__new__(SearchResult, found)
 

@@ -44,6 +44,7 @@ class Torch(Library):
 
     def __init__(self) -> None:
         self.torch = torch = sys.modules["torch"]
+        self._dtypes = {"float32": torch.float32, "int64": torch.int64}
         self._to_dlpack = torch.utils.dlpack.to_dlpack
         # The public way builds a Stream object, which takes as long as a kernel launch.
         self._raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
@@ -61,18 +62,15 @@ class Torch(Library):
 
     def to_host(self, array: Any) -> Array:
         array = array.detach().resolve_conj().resolve_neg().cpu()
-        values: Array
         if array.dtype == self.torch.bfloat16:
-            values = array.view(self.torch.int16).numpy().view(BFLOAT16)
-        else:
-            values = array.numpy()
-        return values
+            return np.asarray(array.view(self.torch.int16).numpy().view(BFLOAT16))
+        return np.asarray(array.numpy())
 
     def from_host(self, values: Array, like: Any) -> Any:
         return self.torch.from_numpy(values).to(like.device)
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> tuple[Any, int]:
-        array = like.new_empty(shape, dtype=getattr(self.torch, dtype))
+        array = like.new_empty(shape, dtype=self._dtypes[dtype])
         return array, array.data_ptr()
 
     def copy(self, array: Any) -> Any:

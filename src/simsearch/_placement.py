@@ -14,7 +14,7 @@ from ._dispatch import AUTO, Device, Ledger, Route
 from ._dtypes import Array
 from ._errors import BadRowError, DeviceError
 from ._gpu import Gpu
-from ._jobs import Job, Target, gpu_queries
+from ._jobs import Job, Target, TopK, gpu_queries
 from ._mirror import Mirror, sketch_bytes
 from ._settings import settings
 from ._state import State
@@ -123,26 +123,39 @@ class Placement:
                 request = self.home
         return _dispatch.choose(work, threads, request, kernel, data, self.ledger, record=record)
 
-    def repeat(self, queries: Array, k: int) -> tuple[Any, ...] | None:
-        """The answer, if a search of this state, shape and k with default options has gone to the CPU and was too
-        small for threads. Checking and choosing again would take a third of its time."""
-        key, call = self.store.state.shortcut
+    def repeat(self, queries: Vectors, k: int) -> tuple[Any, ...] | None:
+        """The answer, if the last search with default options had this state, shape and k, and its choice holds.
+        Choosing again would be a third of a small search's time."""
+        state = self.store.state
+        key, call = state.shortcut
         if key != (queries.shape, k, settings.generation):
             return None
-        corpus, passing, kernel, k = call
+        gpu, kernel, threads = call
         try:
-            return _cpu.top_k(corpus, queries, None, passing, kernel, 1, k)
-        except BadRowError:
-            return None
+            if gpu is None:
+                return _cpu.top_k(state.corpus(), on_host(queries), None, state.live, kernel, 1, min(k, state.live))
+            with gpu.lock:
+                if state is self.store.state and (mirror := self.mirror) and mirror.gpu is gpu:
+                    target = Target(state.corpus(gpu.module), mirror.synced(state, threads), None, None, state.live)
+                    return TopK(k).on_gpu(gpu, target, gpu_queries(gpu, queries), kernel, threads)
+        except (BadRowError, DeviceError):
+            pass  # the long way round explains it, or falls back
+        return None
 
-    def offer_shortcut(self, state: State, queries: Array, k: int) -> None:
-        """After a search with default options."""
-        if self.mirror is None and self.born_on is None and self.home[0] in ("auto", "cpu") and state.dim:
-            work, generation = self.work(state, queries, state.live, k), settings.generation
+    def offer_shortcut(self, state: State, queries: Vectors, k: int) -> None:
+        """After a search with default options: notes a choice that repeating the search cannot change."""
+        key, mirror, threads = (queries.shape, k, settings.generation), self.mirror, settings.threads_for()
+        if not state.live or 0 in queries.shape or state.dim != queries.shape[-1]:
+            return
+        work = self.work(state, queries, state.live, k)
+        if mirror is not None and mirror.held:
+            route = self.route(work, "auto", "auto", threads, record=False)
+            if route.gpu is mirror.gpu:
+                state.shortcut = key, (route.gpu, route.kernel.number, threads)
+        elif mirror is None and self.born_on is None and self.home[0] in ("auto", "cpu"):
             expected = _dispatch.forecast(work, 1)
             if expected.cpu.seconds < WORTH_THREADS and not expected.favours_gpu:
-                call = state.corpus(), state.live, expected.cpu_route.kernel.number, min(k, state.live)
-                state.shortcut = (queries.shape, k, generation), call
+                state.shortcut = key, (None, expected.cpu_route.kernel.number, 1)
 
     def search(
         self,

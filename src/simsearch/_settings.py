@@ -68,13 +68,14 @@ class Settings:
         for setting in _CHECKS:
             setattr(self, setting, _from_environment(setting))
         self.listeners: list[Callable[[], None]] = []
-        self.generation = 0  # counts changes
+        self.generation = 0  # counts changes, and forks
         self._cores = 1
         self._cores_expire = 0.0
-        os.register_at_fork(after_in_child=self._forget_cores)
+        os.register_at_fork(after_in_child=self._forget)
 
-    def _forget_cores(self) -> None:
+    def _forget(self) -> None:
         self._cores_expire = 0.0
+        self.generation += 1
 
     def threads_for(self, asked: Any = None) -> int:
         if asked is not None:
@@ -88,8 +89,7 @@ class Settings:
         return self._cores
 
     def changed(self) -> None:
-        self._forget_cores()
-        self.generation += 1
+        self._forget()
         for listener in self.listeners:
             listener()
 

@@ -198,9 +198,9 @@ def test_a_closed_index_says_so():
             use(index)
 
 
-def test_a_repeated_small_search_sees_changes_and_bad_values():
+def test_a_repeated_small_search_sees_changes_and_bad_values(device):
     x = gaussian(50, 4)
-    index, query = Index(x), x[3].copy()
+    index, query = Index(x, device=device), x[3].copy()
     same_bits(index.search(query, 2), index.search(query, 2))
     assert index._state().shortcut[0] and index.remove([3]) and index.search(query, 2).ids[0] != 3
     query[0] = np.nan

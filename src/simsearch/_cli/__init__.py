@@ -27,15 +27,14 @@ class _Parser(argparse.ArgumentParser):
 
 def _run(command: str, argv: list[str]) -> int:
     if command == "llm":
-        status: int = importlib.import_module("simsearch.llm._cli").main(argv)
-        return status
+        return int(importlib.import_module("simsearch.llm._cli").main(argv))
     from .._errors import DeviceError
 
     try:
         module = importlib.import_module(f".{command}", __name__)
         parser = _Parser(prog=f"simsearch {command}", description=_COMMANDS[command])
         module.add_arguments(parser)
-        status = module.run(parser.parse_args(argv))
+        status = int(module.run(parser.parse_args(argv)))
         sys.stdout.flush()
         return status
     except BrokenPipeError:  # as when piped into `head`

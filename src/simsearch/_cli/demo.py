@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _float64_answer(queries: Array, corpus: Array) -> tuple[Array, Array]:
     def unit(rows: Array) -> Array:
         rows = rows.astype(np.float64)
-        return rows / np.linalg.norm(rows, axis=1, keepdims=True)  # type: ignore[no-any-return]
+        return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))
 
     blocks = [unit(queries) @ unit(corpus[first : first + 8192]).T for first in range(0, len(corpus), 8192)]
     scores = np.concatenate(blocks, axis=1).astype(np.float32)
