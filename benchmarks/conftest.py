@@ -25,12 +25,13 @@ def compare(benchmark, request):
     """compare(label, ours, peers, target): the ratio is the fastest peer's median time over ours.
 
     `also` are peers that are shown with a ratio of their own. Every callable must return with its work finished.
+    A peer whose first call takes over `once_over` seconds is timed by that call alone.
     """
 
-    def run(label, ours, peers, target=None, also=None, budget=1.0, rest=0.0):
+    def run(label, ours, peers, target=None, also=None, budget=1.0, rest=0.0, once_over=2.0):
         times = {}
         for name, peer in {**peers, **(also or {})}.items():
-            times[name] = median_seconds(peer, budget, most=2001, once_over=math.inf)  # a first call may compile
+            times[name] = median_seconds(peer, budget, most=2001, once_over=once_over)
             time.sleep(rest)  # a peer's idle threads spin for a while
         # The ratio times both sides with one loop. pytest-benchmark's own adds tens of microseconds to a round.
         median = median_seconds(ours, budget, most=2001, once_over=math.inf)

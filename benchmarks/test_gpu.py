@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import math
 
 import numpy as np
 import pytest
@@ -67,7 +68,9 @@ def synced(function, *arguments, **keywords):
 @pytest.fixture
 def race(compare):
     def run(label, ours, q, x, k=10, target=1, also=None):
-        compare(label, ours, {"torch fp32": synced(matmul_topk, q, x, k)}, target, also, budget=0.1)
+        compare(
+            label, ours, {"torch fp32": synced(matmul_topk, q, x, k)}, target, also, budget=0.1, once_over=math.inf
+        )  # a first call may compile
 
     return run
 

@@ -8,12 +8,12 @@ from typing import Any
 from . import cases, roofline
 
 _STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em; color: #222 }
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 76em; margin: 2em auto; padding: 0 1em; color: #222 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; display: block; overflow-x: auto }
 th, td { padding: .2em .7em; text-align: right; border-bottom: 1px solid #ddd; white-space: nowrap }
 tr > :first-child { text-align: left }
 .study { color: #666; font-style: italic }
-svg { font-size: 13px; width: 100% }
+svg { font-size: 13px; width: 100%; max-width: 62em }
 """
 
 
