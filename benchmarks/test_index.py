@@ -22,13 +22,19 @@ def race(compare):
     return functools.partial(compare, rest=0.25, budget=0.5)
 
 
+@pytest.mark.parametrize("queries", [1, 32])
 @pytest.mark.parametrize("how", ["mask", "allow"])
 @pytest.mark.parametrize(("share", "target"), [(0.01, 5), (0.5, 1)])
-def test_filter(race, x, how, share, target):
-    index, q = simsearch.Index(x, copy=False, device="cpu"), gaussian(1, DIM, 1)
+def test_filter(race, x, how, share, target, queries):
+    index, q = simsearch.Index(x, copy=False, device="cpu"), gaussian(queries, DIM, 1)
     mask = np.random.default_rng(0).random(ROWS) < share
     given = {how: mask if how == "mask" else np.flatnonzero(mask)}
-    race(f"{how} of {share:.0%}", lambda: index.search(q, **given), {"no filter": lambda: index.search(q)}, target)
+    race(
+        f"{how} of {share:.0%}, {queries} queries",
+        lambda: index.search(q, **given),
+        {"no filter": lambda: index.search(q)},
+        target,
+    )
 
 
 @pytest.mark.parametrize("named", [False, True])

@@ -11,9 +11,10 @@ int64_t Filter::list(const Corpus& corpus, int64_t& next, int64_t end, int64_t m
   int64_t count = 0, slot = next;
   if (mask) {
     while (slot < end && count < most) {
-      const uint32_t rest = mask[slot >> 5] >> (slot & 31);
-      slot = rest ? slot + __builtin_ctz(rest) : (slot | 31) + 1;
-      if (rest && slot < end) slots[count++] = slot++;
+      const int64_t first = slot, stop = lesser((slot | 31) + 1, end);
+      uint32_t bits = (mask[slot >> 5] >> (slot & 31)) & uint32_t((uint64_t(1) << (stop - first)) - 1);
+      for (; bits && count < most; bits &= bits - 1) slots[count++] = first + __builtin_ctz(bits);
+      slot = bits ? first + __builtin_ctz(bits) : stop;
     }
   } else if (corpus.removed) {
     for (; slot < end && count < most; ++slot) {

@@ -46,6 +46,16 @@ void read(const OwnedCorpus& corpus, py::handle slots, py::array out, int thread
   });
 }
 
+// Sets these entries of a contiguous bool array. Slots outside it are ignored.
+void mark(py::array mask, const py::array& slots, bool value) {
+  bool* entries = static_cast<bool*>(mask.mutable_data());
+  const uint64_t* slot = data_of<uint64_t>(slots);
+  const uint64_t size = mask.size();
+  for (const uint64_t* end = slot + slots.size(); slot < end; ++slot) {
+    if (const uint64_t at = *slot; at < size) entries[at] = value;
+  }
+}
+
 // (the bits of a contiguous bool array, how many are set)
 py::tuple pack(const py::array& mask) {
   py::array_t<uint32_t> words(ceil_div(mask.size(), 32));
@@ -80,6 +90,7 @@ void bind_storage(py::module_& module) {
   module.def("sketch", &sketch);
   module.def("review_centre", &review_centre);
   module.def("read", &read);
+  module.def("mark", &mark);
   module.def("pack_mask", &pack);
   module.def("insert_ids", &insert_ids);
   module.def("find_ids", &find_ids);

@@ -13,7 +13,7 @@ namespace {
 // query over adjacent rows (kStreams); otherwise the rows ahead are fetched here.
 template <class Dot, bool kStreams>
 SS_INLINE void scan_quarters(const Scan& scan, int query, int first, int end) {
-  const int64_t step = quarter(scan), bytes = scan.query_bytes, ahead = 1024 / bytes + 1;
+  const int64_t step = quarter(scan), bytes = scan.query_bytes, ahead = 3072 / bytes + 1;
   const char* const* rows = scan.row;
   const char* q = scan.queries + query * bytes;
   const QueryFactors<Floats4> factors = factors_of(scan, query);

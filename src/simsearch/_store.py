@@ -41,6 +41,12 @@ def refuse_repeats(ids: Array) -> None:
             raise ValueError(f"ids must be distinct, but {repeated[0]} is there more than once")
 
 
+def _within(ids: Array, count: int) -> Array:
+    """The slots of ids that are their slots' own numbers. Read as unsigned, a negative id is past the end too."""
+    unsigned = ids.view(np.uint64)
+    return ids if unsigned.max(initial=0) < count else np.where(unsigned < count, ids, -1)
+
+
 class Store:
     def __init__(self, state: State) -> None:
         self.state = state
@@ -71,7 +77,7 @@ class Store:
         with self._lookup:
             state = self.state
             if state.ids is None:
-                found = [np.where((ids >= 0) & (ids < state.count), ids, -1) for ids in wanted]
+                found = [_within(ids, state.count) for ids in wanted]
             else:
                 table = self._updated_table(state)
                 found = [_cpu.find_ids(table, state.ids, ids) for ids in wanted]
@@ -104,14 +110,14 @@ class Store:
                 passes[state.order] = by_place
         if wanted.allow is not None:
             allowed = np.zeros(state.count, bool)
-            allowed[found[0][found[0] >= 0]] = True
+            _cpu.mark(allowed, found[0], True)
             passes = allowed if passes is None else passes & allowed
         if passes is None:
             passes = state.live_mask()
         elif wanted.exclude is not None:
             passes = passes.copy()  # it may be the caller's
         if wanted.exclude is not None:
-            passes[found[-1][found[-1] >= 0]] = False
+            _cpu.mark(passes, found[-1], False)
         return state, *_cpu.pack_mask(passes)
 
     @contextlib.contextmanager
