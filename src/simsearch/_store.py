@@ -1,11 +1,11 @@
 """The rows of an index on the host: ids, filters, and changes that happen whole or not at all."""
 
-import contextlib
+import functools
 import os
 import threading
 import weakref
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from ._dtypes import Array
 from ._state import State
 
 _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 class Filter(NamedTuple):
@@ -45,6 +48,31 @@ def _within(ids: Array, count: int) -> Array:
     """The slots of ids that are their slots' own numbers. Read as unsigned, a negative id is past the end too."""
     unsigned = ids.view(np.uint64)
     return ids if unsigned.max(initial=0) < count else np.where(unsigned < count, ids, -1)
+
+
+def _change(
+    method: Callable[Concatenate["Store", _Arguments], _Result],
+) -> Callable[Concatenate["Store", _Arguments], _Result]:
+    """One writer at a time. If it raises, nothing that it has not published is left behind.
+
+    This is no context manager, because Ctrl-C can land in one's __enter__ or __exit__ and leave the lock held.
+    """
+
+    @functools.wraps(method)
+    def guarded(store: "Store", /, *arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        with store._writer:
+            if store._busy:
+                raise RuntimeError("a signal handler or finaliser cannot change an index in the middle of a change")
+            try:
+                store._busy = True
+                return method(store, *arguments, **options)
+            except BaseException:
+                _changes.unstamp(store.state)
+                raise
+            finally:
+                store._busy = False
+
+    return guarded
 
 
 class Store:
@@ -120,61 +148,46 @@ class Store:
             _cpu.mark(passes, found[-1], False)
         return state, *_cpu.pack_mask(passes)
 
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        """One writer at a time. If it raises, nothing that it has not published is left behind."""
-        with self._writer:
-            if self._busy:
-                raise RuntimeError("a signal handler or finaliser cannot change an index in the middle of a change")
-            try:
-                self._busy = True
-                yield
-            except BaseException:
-                _changes.unstamp(self.state)
-                raise
-            finally:
-                self._busy = False
-
     def _publish(self, state: State, threads: int) -> None:
         self.state = _changes.maintained(state, threads)
 
+    @_change
     def add(self, vectors: Array, ids: Array | None, threads: int, *, borrow: bool = False) -> Array:
-        with self._writing():
-            state = self.state
-            if ids is None:
-                if state.next_id + len(vectors) - 1 > LARGEST_ID:
-                    raise ValueError(f"no ids are left above {state.next_id - 1}, the largest used; give ids=")
-                ids = np.arange(len(vectors), dtype=np.int64) + min(state.next_id, LARGEST_ID)
-            elif len(ids):
-                refuse_repeats(ids)
-                if ids.min() < state.next_id:
-                    taken = ids[self.find(ids)[1][0] >= 0]
-                    if len(taken):
-                        raise ValueError(f"id {taken[0]} is in the index already; upsert replaces a row")
-            if len(vectors):
-                self._publish(_changes.appended(state, vectors, ids, None, threads, borrow=borrow), threads)
-            return ids
+        state = self.state
+        if ids is None:
+            if state.next_id + len(vectors) - 1 > LARGEST_ID:
+                raise ValueError(f"no ids are left above {state.next_id - 1}, the largest used; give ids=")
+            ids = np.arange(len(vectors), dtype=np.int64) + min(state.next_id, LARGEST_ID)
+        elif len(ids):
+            refuse_repeats(ids)
+            if ids.min() < state.next_id:
+                taken = ids[self.find(ids)[1][0] >= 0]
+                if len(taken):
+                    raise ValueError(f"id {taken[0]} is in the index already; upsert replaces a row")
+        if len(vectors):
+            self._publish(_changes.appended(state, vectors, ids, None, threads, borrow=borrow), threads)
+        return ids
 
+    @_change
     def upsert(self, vectors: Array, ids: Array, threads: int) -> None:
         refuse_repeats(ids)
         if not len(ids):
             return
-        with self._writing():
-            state, (slots,) = self.find(ids)
-            known = slots >= 0
-            old = slots[known]
-            places = np.arange(state.count, state.count + len(ids))
-            places[known] = old if state.places is None else state.places[old]
-            state = _changes.appended(state, vectors, ids, places, threads)
-            self._publish(_changes.without(state, old) if len(old) else state, threads)
+        state, (slots,) = self.find(ids)
+        known = slots >= 0
+        old = slots[known]
+        places = np.arange(state.count, state.count + len(ids))
+        places[known] = old if state.places is None else state.places[old]
+        state = _changes.appended(state, vectors, ids, places, threads)
+        self._publish(_changes.without(state, old) if len(old) else state, threads)
 
+    @_change
     def remove(self, ids: Array, threads: int) -> int:
-        with self._writing():
-            state, (slots,) = self.find(ids)
-            slots = np.unique(slots[slots >= 0])
-            if len(slots):
-                self._publish(_changes.without(state, slots), threads)
-            return len(slots)
+        state, (slots,) = self.find(ids)
+        slots = np.unique(slots[slots >= 0])
+        if len(slots):
+            self._publish(_changes.without(state, slots), threads)
+        return len(slots)
 
 
 def _after_fork() -> None:

@@ -1,5 +1,7 @@
 """Ids, storage types, failed changes, and what changes cost."""
 
+import itertools
+import sys
 import tracemalloc
 
 import ml_dtypes
@@ -108,6 +110,47 @@ def test_a_change_that_fails_leaves_the_index_as_it_was(device, step, error, mon
     same_bits(index.search(q, 100), before)
     assert index.remove([6]) == 1 and len(index) == 98 and 2 in index and 999 not in index
     assert index.add(q[0]).tolist() == [199] and len(index.search(q[0], 200).ids) == 99
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize(
+    "change",
+    [lambda i: i.add(gaussian(9, 4)), lambda i: i.upsert(gaussian(2, 4), ids=[2, 99]), lambda i: i.remove([2, 4, 6])],
+    ids=["add", "upsert", "remove"],
+)
+def test_ctrl_c_at_any_call_of_a_change_leaves_an_index_that_works(change):
+    """The exception is kept, as a notebook keeps it, so nothing that its frames hold is cleaned up."""
+
+    def fresh():
+        index = Index(gaussian(12, 4, 1), ids=2 * np.arange(12), device="cpu")
+        index.remove([0])
+        return index
+
+    def after_another_change(index):
+        assert index.remove([22]) == 1
+        return index.ids.tolist(), index.search(np.ones(4), 99).scores.tolist()
+
+    change(changed := fresh())
+    whole = [after_another_change(fresh()), after_another_change(changed)]
+    tracer, kept = sys.gettrace(), []
+    for moment in itertools.count():
+        index, calls = fresh(), itertools.count()
+
+        def interrupt(frame, event, argument, calls=calls, moment=moment):
+            if next(calls) == moment:
+                raise KeyboardInterrupt
+
+        try:
+            sys.settrace(interrupt)
+            change(index)
+        except KeyboardInterrupt as error:
+            kept.append(error)
+        finally:
+            sys.settrace(tracer)
+        assert after_another_change(index) in whole
+        if next(calls) <= moment:
+            break
+    assert len(kept) > 20
 
 
 def test_a_borrowed_array_is_never_written_to_or_copied(device):
