@@ -6,7 +6,6 @@ need no lock.
 """
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from types import ModuleType
 from typing import Any
 
@@ -60,6 +59,9 @@ class State:
     def __post_init__(self) -> None:
         self.live = self.count - self.removals
         self._corpora: dict[ModuleType, Any] = {}
+        # Not cached_property: before Python 3.12 it takes one lock for all instances, which a fork can leave held.
+        self._order: Array | None = None
+        self._live_ids: Array | None = None
         self.shortcut: tuple[Any, ...] = (None, None)  # see Placement.repeat
 
     def corpus(self, module: ModuleType = _cpu) -> Any:
@@ -81,13 +83,13 @@ class State:
     def live_mask(self) -> Array:
         return np.ones(self.count, bool) if self.removed is None else self.is_live(slice(self.count))
 
-    @cached_property
+    @property
     def order(self) -> Array | None:
         """The live slots in insertion order, or None if that is all of them as they are."""
-        if self.removed is None:
-            return None
-        slots = np.flatnonzero(self.live_mask())
-        return slots if self.places is None else slots[np.argsort(self.places[slots], kind="stable")]
+        if self._order is None and self.removed is not None:
+            slots = np.flatnonzero(self.live_mask())
+            self._order = slots if self.places is None else slots[np.argsort(self.places[slots], kind="stable")]
+        return self._order
 
     def ordered_slots(self) -> Array:
         return np.arange(self.count) if self.order is None else self.order
@@ -95,11 +97,13 @@ class State:
     def ids_of(self, slots: Array) -> Array:
         return slots if self.ids is None else self.ids[slots]
 
-    @cached_property
+    @property
     def live_ids(self) -> Array:
-        ids = self.ids_of(self.ordered_slots()).copy()
-        ids.flags.writeable = False
-        return ids[:]  # a view of a read-only array cannot be made writeable
+        if self._live_ids is None:
+            ids = self.ids_of(self.ordered_slots()).copy()
+            ids.flags.writeable = False
+            self._live_ids = ids
+        return self._live_ids[:]  # a view of a read-only array cannot be made writeable
 
     def read(self, slots: Array, threads: int, dtype: DType | None = None) -> Array:
         """The vectors of these slots, as stored or in float32."""

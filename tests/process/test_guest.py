@@ -54,6 +54,26 @@ def test_search_fork_search(device):
     )
 
 
+@pytest.mark.parametrize("read", ["index.ids", "index.search(np.ones(4), mask=[True] * 7).ids"])
+def test_a_fork_while_another_thread_puts_the_rows_in_order(read):
+    run_python(f"""
+        import os, signal, threading
+        from simsearch._state import State
+        index = simsearch.Index(np.ones((8, 4)), device="cpu")
+        index.remove([0])
+        ordering, forked, live_mask = threading.Event(), threading.Event(), State.live_mask
+        State.live_mask = lambda state: (ordering.set(), forked.wait(), live_mask(state))[2]
+        threading.Thread(target=lambda: {read}, daemon=True).start()
+        assert ordering.wait(60)
+        if (child := os.fork()) == 0:
+            signal.alarm(20)
+            State.live_mask = live_mask
+            os._exit(int({read}.tolist() != list(range(1, 8))))
+        forked.set()
+        assert os.waitpid(child, 0)[1] == 0
+    """)
+
+
 @pytest.mark.parametrize("module", ["torch", "sklearn.neighbors"])
 def test_beside_another_librarys_openmp(module):
     pytest.importorskip(module)
