@@ -26,6 +26,12 @@ def with_data(code):
     return DATA + textwrap.dedent(code)
 
 
+def run_measuring(code):
+    """With peak(), the most bytes that have been resident. ru_maxrss would start at the peak of pytest's process."""
+    peak = 'def peak(): return 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])'
+    return run_python(peak + textwrap.dedent(code))
+
+
 def test_search_fork_search(device):
     run_python(
         with_data(f"""
@@ -202,26 +208,24 @@ def test_a_cpu_without_avx2():
 
 @pytest.mark.parametrize(("dtype", "queries"), [("float32", 1), ("float32", 1000), ("float16", 40), ("float64", 1)])
 def test_topk_on_600_mb_needs_under_100_more(dtype, queries):
-    growth = run_python(f"""
-        import resource
+    growth = run_measuring(f"""
         block = np.random.default_rng(0).standard_normal((2000, 768)).astype("{dtype}")
         x = np.empty((600_000_000 // block.nbytes, 2000, 768), block.dtype)
         for i, part in enumerate(x):
             part[:] = np.roll(block, i, axis=1)
         x = x.reshape(-1, 768)
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        before = peak()
         assert simsearch.topk(x[:{queries}], x, device="cpu").ids[:, 0].tolist() == list(range({queries}))
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+        print(peak() - before)
     """)
-    assert int(growth) * 1024 < 100e6
+    assert int(growth) < 100e6
 
 
 def test_memory_stays_bounded_where_nothing_can_be_pruned():
-    growth = run_python("""
-        import resource
+    growth = run_measuring("""
         x = np.ones((60_000, 8), np.float32)
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        before = peak()
         assert (simsearch.Index(x, device="cpu").search(x[:600]).ids == np.arange(10)).all()
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+        print(peak() - before)
     """)
-    assert int(growth) * 1024 < 100e6
+    assert int(growth) < 100e6
