@@ -203,5 +203,8 @@ def maintained(state: State, threads: int) -> State:
         return state
     centre, fresh, present = _cpu.review_centre(state.corpus(), state.live)
     if present > _TOLERATED_SPREAD * fresh:
-        return _sketched_afresh(state, centre, threads)
+        try:
+            return _sketched_afresh(state, centre, threads)
+        except BadRowError:
+            raise ValueError("the index's vectors hold NaN or infinity: its array or file has changed") from None
     return replace(state, unreviewed=0)

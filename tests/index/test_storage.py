@@ -167,6 +167,14 @@ def test_mapping_checks_the_vectors_only_when_asked(tmp_path):
         load_bytes(data, tmp_path)
 
 
+def test_a_change_that_meets_damage_in_mapped_vectors_says_so(tmp_path):
+    Index(gaussian(64, 8)).save(tmp_path / "whole")
+    index = load_bytes((tmp_path / "whole").read_bytes()[:-4] + np.float32("nan").tobytes(), tmp_path, mmap=True)
+    with pytest.raises(ValueError, match="its array or file has changed"):
+        index.add(1 + 0.01 * gaussian(500, 8))  # the drift has every row sketched again
+    assert len(index) == 64
+
+
 def resealed(data):
     """With checksums that match, as far as the header can be followed."""
     data = bytearray(data)
