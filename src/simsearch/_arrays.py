@@ -43,7 +43,10 @@ def _readable(array: Array, name: str) -> Array:
     if array.dtype.kind in "fiub" and array.dtype.isbuiltin != 2:
         return array
     if array.dtype == BFLOAT16 or array.dtype.name == "bfloat16":
-        return array.view(BFLOAT16)
+        # The modules cannot be told the byte order of a type that NumPy lacks.
+        return (array if array.dtype.isnative else array.view(np.uint16).byteswap()).view(BFLOAT16)
+    if array.dtype.isbuiltin == 2:  # another package's, such as a float8
+        raise TypeError(f"{name} has dtype {array.dtype}, which is not read; convert it to float16 or float32")
     raise TypeError(f"{name} must hold real numbers, but its dtype is {array.dtype}")
 
 
@@ -56,6 +59,10 @@ def _on_gpu(value: Any, library: Library) -> bool:
         return False
 
 
+def has_masked_values(value: Any) -> bool:
+    return hasattr(value, "recordmask") and bool(np.ma.is_masked(value))
+
+
 def _take(value: Any, name: str) -> Vectors:
     library = None if isinstance(value, np.ndarray) else library_of(value)
     if library and _on_gpu(value, library):
@@ -63,7 +70,7 @@ def _take(value: Any, name: str) -> Vectors:
         if array.view[-1] < 0:
             raise TypeError(f"{name} must hold real numbers, but its dtype is {value.dtype}")
         return array
-    if hasattr(value, "recordmask") and np.ma.is_masked(value):
+    if has_masked_values(value):
         raise ValueError(f"{name} has masked values; fill them, or leave rows out with mask=")
     if (column := from_column(value, name)) is not value:
         value, library = column, None

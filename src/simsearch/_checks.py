@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import host_values
+from ._arrays import has_masked_values, host_values
 from ._dtypes import Array
 
 # In the order of Metric in csrc/common.h, which is also that of the file format.
@@ -53,8 +53,17 @@ def check_threshold(threshold: Any) -> float:
     return value
 
 
+def _listed(value: Any, name: str) -> Array:
+    if has_masked_values(value):
+        raise ValueError(f"{name} has masked values; fill them or leave them out")
+    try:
+        return host_values(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a flat list: {error}") from None
+
+
 def check_mask(mask: Any, rows: int) -> Array:
-    values = host_values(mask)
+    values = _listed(mask, "mask")
     if values.dtype != bool and values.size:
         raise TypeError(f"mask must hold bools, but its dtype is {values.dtype}")
     if values.shape != (rows,):
@@ -64,9 +73,10 @@ def check_mask(mask: Any, rows: int) -> Array:
 
 def check_ids(ids: Any, name: str, *, drop_impossible: bool = False) -> Array:
     """One id or many, as a flat int64 array. With `drop_impossible`, those that int64 cannot hold are left out."""
-    if isinstance(ids, Iterable) and not isinstance(ids, list | str | bytes) and not hasattr(ids, "shape"):
+    is_array = hasattr(ids, "shape") or hasattr(ids, "__array__")  # Arrow's have no shape
+    if isinstance(ids, Iterable) and not isinstance(ids, list | str | bytes) and not is_array:
         ids = list(ids)
-    values = host_values(ids)
+    values = _listed(ids, name)
     if values.ndim > 1:
         raise ValueError(f"{name} must be a flat list of ids, but its shape is {values.shape}")
     if values.dtype.kind == "i" or not values.size:

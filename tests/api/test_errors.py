@@ -1,5 +1,6 @@
 """Bad input names the argument, what it got and what it needs."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from machine import run_python
@@ -20,6 +21,7 @@ X, Q = np.ones((5, 4), np.float32), np.ones(4, np.float32)
         (lambda: topk(Q[:0], X[:, :0]), ValueError, "corpus must have a dimension of 1 or more"),
         (lambda: topk(Q, [[1, 2], [3]]), ValueError, "corpus must be rows of numbers, all of one length"),
         (lambda: topk(Q, X.astype(complex)), TypeError, "corpus must hold real numbers, but its dtype is complex128"),
+        (lambda: topk(Q, X.astype(ml_dtypes.float8_e4m3fn)), TypeError, "corpus has dtype float8_e4m3fn.* convert it"),
         (lambda: topk(["a"] * 4, X), TypeError, "queries must hold real numbers"),
         (lambda: topk(None, X), TypeError, "queries must be an array or a list of numbers, but got NoneType"),
         (lambda: topk(Q, np.ma.masked_equal(X, 1)), ValueError, "corpus has masked values"),
@@ -50,6 +52,9 @@ X, Q = np.ones((5, 4), np.float32), np.ones(4, np.float32)
         (lambda: Index(X).add(Q, ids=[4]), ValueError, "id 4 is in the index already"),
         (lambda: Index(X).search(Q[:2]), ValueError, "queries has dimension 2 .* the index has dimension 4"),
         (lambda: Index(X).search(Q, allow=[True] * 5), TypeError, "allow must hold integer ids, but its dtype is bool"),
+        (lambda: Index(X).search(Q, allow=[[1], [2, 3]]), ValueError, "allow must be a flat list"),
+        (lambda: Index(X).search(Q, mask=np.ma.masked_all(5, bool)), ValueError, "mask has masked values"),
+        (lambda: Index(X).remove(np.ma.masked_equal([0, 1], 0)), ValueError, "ids has masked values"),
         (lambda: Index(X).range_search(Q, np.nan), ValueError, "threshold must be a number, but got NaN"),
         (lambda: Index(X).range_search(Q, "1"), TypeError, "threshold must be a number, but got '1'"),
         (lambda: Index(X).save("unused", metadata="text"), TypeError, "metadata must be bytes, but got str"),

@@ -8,6 +8,7 @@ import platform
 import numpy as np
 import pytest
 from corpora import draw, gaussian
+from ml_dtypes import bfloat16
 from oracle import METRICS, check_kernel, same_bits, unpruned
 
 import simsearch
@@ -178,6 +179,7 @@ LAYOUTS = {
     "int64": lambda x, _: x.astype(np.int64),
     "big-endian": lambda x, _: x.astype(">f4"),
     "big-endian int16": lambda x, _: x.astype(">i2"),
+    "big-endian bfloat16": lambda x, _: x.astype(bfloat16).astype(np.dtype(bfloat16).newbyteorder(">")),
     "unaligned": lambda x, _: unaligned(x),
     "memory map": mapped,
     "list": lambda x, _: x.tolist(),

@@ -33,6 +33,14 @@ def test_ids_come_in_any_container():
     assert np.int64(2) in index and all(other not in index for other in ("2", 2.5, None, [2], 2**70))
 
 
+def test_ids_come_as_an_arrow_column():
+    arrow = pytest.importorskip("pyarrow")
+    index = Index(gaussian(3, 3), ids=arrow.chunked_array([[7], [8, 2**62 + 1]]))
+    assert index.search([1, 0, 0], allow=arrow.array([2**62 + 1])).ids.tolist() == [2**62 + 1]
+    with pytest.raises(TypeError, match="ids must hold integer ids"):
+        index.remove(arrow.array([7, None]))
+
+
 def test_the_ids_are_a_snapshot_that_nobody_can_change():
     given = np.array([5, 6, 7])
     index = Index(gaussian(3, 3), ids=given)
