@@ -1,5 +1,6 @@
 """Files from their real producers read back equal."""
 
+import gzip
 import os
 import struct
 
@@ -144,6 +145,27 @@ def test_parquet_from_pandas(tmp_path, vectors, words):
     pandas.DataFrame({"embedding": [[1.0, 2.0], [3.0, 4.0], None]}).to_parquet(path)
     with pytest.raises(FormatError, match="column 'embedding' row 2 is null"):
         read_vectors(path)
+
+
+def test_no_other_column_of_parquet_passes_for_a_dimension(tmp_path, vectors):
+    pandas, path = pytest.importorskip("pandas"), tmp_path / "a.parquet"
+    pytest.importorskip("pyarrow")
+    skus = [7, 3, 90, 12, 5, 41]
+    pandas.DataFrame(vectors, pandas.Index(skus, name="sku"), list("abcd")).to_parquet(path)
+    read, labels = read_vectors(path, return_labels=True)
+    assert_array_equal(read, vectors, strict=True)
+    assert labels == skus
+    pandas.DataFrame({"year": 2020, "embedding": [row.tobytes() for row in vectors]}).to_parquet(path)
+    with pytest.raises(FormatError, match="'embedding' should hold the vectors"):
+        read_vectors(path)
+
+
+@pytest.mark.parametrize("name", ["a.fvecs", "a.npy"])
+def test_a_gzipped_binary_file_is_not_called_truncated(written, name):
+    path = written(name)
+    path.with_name(f"{name}.gz").write_bytes(gzip.compress(path.read_bytes()))
+    with pytest.raises(FormatError, match="gunzip"):
+        read_vectors(f"{path}.gz")
 
 
 def test_other_faiss_indexes(tmp_path, vectors):

@@ -4,7 +4,7 @@ import gzip
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from simsearch import FormatError, read_vectors
 
@@ -26,6 +26,8 @@ UNLABELLED_FORMS = {
     "pandas' header": "0,1,2\n" + PLAIN,
     "savetxt's header": "# made in 2024\n# x,y,z\n" + PLAIN + "# 1.5,2,3\n",
     "title": "Vectors of 12 March 2024\n\n" + PLAIN,
+    "title with a comma": "Second run, final\n" + PLAIN,
+    "comment with a comma": "# made in 2024, v2\n" + PLAIN,
     "padded title": "Report,,\n,,\nx,y,z\n" + PLAIN,
     "blank rows": "\n" + table("{values}\n,,\n  "),
     "spaces": table(" {values} ", " , "),
@@ -38,6 +40,8 @@ UNLABELLED_FORMS = {
     "bare lists": table("[{values}]", ", "),
     "joined files": table("\ufeffx,y,z\n{values}"),
     "numbered columns": "x1,x2,x3,year\n" + table("{values},2020"),
+    "one column of NumPy's lists": "embedding\n" + table('"[{values} ]"', "\n "),
+    "a Series of lists": "0\n" + table('"[{values}]"'),
     "no final line end": PLAIN.rstrip(),
 }
 LABELLED_FORMS = {
@@ -53,6 +57,9 @@ LABELLED_FORMS = {
     "list": IN_A_CELL,
     "list under a title": "Export,\nid,embedding\n" + IN_A_CELL,
     "list beside text": "text,n,id,embedding\n" + table('"see [1], or\n""2 3""",5,{label},"[{values}]"'),
+    "columns counted from 1": "word,1,2,3\n" + LABELLED,
+    "list beside a longer one": "id,tokens,embedding\n" + table('{label},"[1, 2, 3, 4]","[{values}]"'),
+    "list beside numbers in a text": "id,text,v\n" + table('{label},steps 1 2 3 4 5 in all,"[{values}]"'),
     "unquoted list": table("{label},[{values}]", ", "),
     "NumPy's list": table('{label},"[ {values}]"', "\n  "),
     "NumPy's scalars": table('{label},"[np.float32({values})]"', "), np.float32("),
@@ -97,6 +104,67 @@ def test_pandas(read, vectors, index, header, style):
     assert labels == (list("012345") if index else None)
 
 
+@pytest.mark.parametrize("index", [True, False])
+@pytest.mark.parametrize("between", ",;\t")
+@pytest.mark.parametrize("text", ["w", "Apollo 11", "# Heading", 'He said "so";\n\n1, 2 and 3'])
+@pytest.mark.parametrize("form", ["lists", "arrays", "spaced", "columns"])
+@pytest.mark.parametrize("dim", [4, 40])
+def test_pandas_tables_of_text_and_embeddings(read, index, between, text, form, dim):
+    vectors = np.random.default_rng(0).integers(-999, 999, (5, dim)) / 1024 + 2**-11
+    columns = {
+        "lists": {"embedding": vectors.tolist()},
+        "arrays": {"embedding": list(vectors)},
+        "spaced": {"embedding": [" ".join(map(str, row)) for row in vectors]},
+        "columns": {f"x{place}": column for place, column in enumerate(vectors.T)},
+    }[form]
+    frame = pytest.importorskip("pandas").DataFrame({"text": text, **columns})
+    found, labels = read(frame.to_csv(index=index, sep=between))
+    assert_allclose(found, vectors, atol=1e-7)  # NumPy prints 8 decimals
+    assert labels == [text] * 5
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'id,embedding\n0,"[0, 1, 2]"\n1,"[0.5, 1.5, 2.5]"\n',
+        '0,"[0, 1, 2]"\n1,"[0.5, 1.5, 2.5]"\n',
+        "x,y,z\n0,1,2\n0.5,1.5,2.5\n",
+        "tag,embedding\n#a,0 1 2\nb,0.5 1.5 2.5\n",
+        '"open\t[0, 1, 2]\nclosed"\t[0.5, 1.5, 2.5]\n',
+    ],
+)
+def test_the_first_vector_is_not_taken_for_anything_else(read, text):
+    assert read(text)[0].tolist() == [[0, 1, 2], [0.5, 1.5, 2.5]]
+
+
+def test_whole_documents_in_a_column(read):
+    document = "a line of the text\n" * 6000
+    vectors, labels = read("text,embedding\n" + table(f'"{document}","[{{values}}]"'))
+    assert_array_equal(vectors, CLEAN)
+    assert labels == [document] * 3
+
+
+def test_joined_files_from_pandas(read, vectors):
+    text = pytest.importorskip("pandas").DataFrame(vectors).to_csv(index=False)
+    assert_array_equal(read(text * 2)[0], np.concatenate([vectors] * 2))
+
+
+def test_a_long_header_that_counts_from_1(read):
+    assert read(",".join(map(str, range(1, 17))) + "\n" + ",".join(["0.5"] * 16))[0].tolist() == [[0.5] * 16]
+
+
+def test_a_vector_of_whole_numbers_beside_a_longer_list(read):
+    text = 'tokens,{}\n"[1, 2, 3]","[4, 5]"\n'
+    assert read(text.format("embedding"))[0].tolist() == read(text.format("b"), key="b")[0].tolist() == [[4, 5]]
+
+
+@pytest.mark.parametrize("name", ["class", "target", "userid"])
+def test_a_column_of_classes_is_no_dimension(read, name):
+    vectors, labels = read(f"x,y,z,{name}\n" + table("{values},{row}"))
+    assert_array_equal(vectors, CLEAN)
+    assert labels == ["0", "1", "2"]
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (1, 2), (5, 1), (1, 5), (4, 2), (3000, 100)])
 def test_savetxt(tmp_path, shape):
     for array, form in [(np.random.default_rng(0).random(shape), "%.18e"), (np.arange(np.prod(shape)), "%d")]:
@@ -116,6 +184,12 @@ def test_awkward_words(read, between):
     vectors, labels = read("".join(between.join([word, "0.5", str(i), "1.5"]) + "\n" for i, word in enumerate(words)))
     assert labels == words
     assert vectors.tolist() == [[0.5, i, 1.5] for i in range(len(words))]
+
+
+@pytest.mark.parametrize("word", [",", ";", "|", "[1]", "a,b"])
+def test_a_delimiter_as_the_last_of_two_words(read, word):
+    vectors, labels = read(f"the 0.5 1.5\n{word} 2.5 3.5\n")
+    assert (vectors.tolist(), labels) == ([[0.5, 1.5], [2.5, 3.5]], ["the", word])
 
 
 def test_ids_that_are_numbers(read):
@@ -153,8 +227,19 @@ def test_choosing_columns(read):
         ("0,5;1,5\n1.234;2,5\n", "line 2: value 1 is '1.234', but the file has a decimal comma"),
         ('"1,234",5\n"2,500",7\n', "line 1: the comma in '1,234' could mark decimals or thousands"),
         ("x,y\n0,5,0,25\n", "line 1 names 2 columns, but the lines below have 4"),
+        ("x,y\n" + PLAIN, "line 1 names 2 columns, but the lines below have 3"),
         ("0,1,2,3\n9,8,7,6\n", "line 1 counts from 0"),
         ("17,0.5,0.5\n4,0.5,1.5\n99,2.5,0.5\n", "line 1 .* could be ids or values"),
+        ("1,2,3,4,5\n.5,.5,.5,.5,.5\n", "line 1 counts from 1"),
+        ("0.5,1.5,1\n2.5,3.5,0\n" * 4, "line 1: the whole numbers of column 3 could be labels or values"),
+        ("a,7,0.5,1.5\nb,9,2.5,3.5\n" * 4, "line 1: the whole numbers of column 2"),
+        ("sku,x,y\n" + "".join(f"{n}7,0.5,1.5\n" for n in range(1, 9)), "line 1: .* column 'sku' could be ids"),
+        ('x,y,z\n1,2,"1,234.5"\n3,4,"2,000.5"\n', "line 2: value 3, '1,234.5'"),
+        ('"0.5 1.5 2.5"\n"3.5 4.5 5.5"\n', "line 1: value 1"),
+        ("id,year,embedding\na,2020,AACAPw==\n", "line 1: 'embedding' should hold the vectors"),
+        ('{"year": 2020, "embedding": ["0.5", "1"]}', "line 1: 'embedding' should hold the vectors"),
+        ('{"created": 17, "data": [{"embedding": [0.5, 1]}]}', "line 1: the vector is nested within 'data'"),
+        ('{"x": 1, "y": null}\n{"x": 2, "y": 3}', "line 2 has a number in 'y', but the first line has none"),
         (IN_A_CELL + 'd,"[1, 2]"\n', "line 4 has 2 values, but line 1 has 3"),
         (IN_A_CELL + 'd,"[1, 2', "line 4 has a quotation mark"),
         ("id,v\nd,[]\n" + IN_A_CELL, "line 2 has no vector"),

@@ -61,6 +61,8 @@ def _format_of(request: Request) -> str:
         raise FormatError("this is a saved index; open it with simsearch.Index.load")
     if start.startswith(b"version https://"):
         raise FormatError("this is a Git LFS pointer; fetch the file itself with `git lfs pull`")
+    if start.startswith(b"\x1f\x8b") and request.path.lower().endswith(".gz") and named not in (None, "json_lines"):
+        raise FormatError(f"only text is read gzipped; unpack this {request.suffix} file with `gunzip`")
     if named in ("vecs", "bins"):  # these begin with a count, which may look like anything
         return named
     for magic, module in _BY_MAGIC.items():

@@ -65,6 +65,18 @@ def items_of(cell: str) -> list[str]:
     return text.split(",") if "," in text else text.split()
 
 
+def is_whole_list(cell: str) -> bool:
+    return starts_list(cell) and bool(_BRACKETED.fullmatch(cell.strip(PADDING)))
+
+
+def holds_values(cell: str) -> bool:
+    """One number or several, with brackets or without."""
+    if is_number(cell) or starts_list(cell):
+        return True
+    items = items_of(cell)
+    return bool(items) and all(map(is_number, items))
+
+
 def _quoted(line: Line, lines: Iterator[Line], delimiter: str) -> list[str]:
     number, text = line
 
@@ -75,7 +87,8 @@ def _quoted(line: Line, lines: Iterator[Line], delimiter: str) -> list[str]:
         return parse(iter([text.rstrip(" ")]))
     except csv.Error:
         # Tab-separated files are often written with no quoting, and a quotation mark is then just a character.
-        if delimiter == "\t" and is_number(text.rpartition("\t")[2]):
+        last = text.rpartition("\t")[2]
+        if delimiter == "\t" and (is_whole_list(last) if starts_list(last) else holds_values(last)):
             return text.split("\t")
     try:
         return parse(f"{more}\n" for _, more in itertools.chain([line], lines))

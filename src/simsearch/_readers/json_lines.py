@@ -55,6 +55,16 @@ def _kind(value: Any) -> Kind:
     return Kind.NUMBER if type(value) in _NUMBER_TYPES else Kind.TEXT if isinstance(value, str) else Kind.OTHER
 
 
+def _nests_a_vector(value: Any) -> bool:
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, list) and any(type(item) is float for item in value):
+            return True
+        waiting += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return False
+
+
 def _fields(record: dict[str, Any], line: int, request: Request) -> tuple[list[str], str | None]:
     """The names of the vector and of the label, going by the first record."""
     names = list(record)
@@ -66,7 +76,15 @@ def _fields(record: dict[str, Any], line: int, request: Request) -> tuple[list[s
         vector, label = pick_columns(names, kinds, request.key)
     except FormatError as error:
         raise FormatError(f"line {line}: {error}") from None
+    if request.key is None and kinds[vector[0]] is not Kind.LIST:
+        for name, value in record.items():
+            if _nests_a_vector(value):
+                raise FormatError(f"line {line}: the vector is nested within {name!r}; move it to the top level")
     return [names[place] for place in vector], None if label is None else names[label]
+
+
+def _numeric(record: dict[str, Any]) -> set[str]:
+    return {name for name, value in record.items() if type(value) in _NUMBER_TYPES}
 
 
 def _vector(record: Any, fields: list[str], line: int) -> list[Any]:
@@ -95,13 +113,22 @@ def read(request: Request) -> Contents:
     collector = Collector(request, _parse)
     fields: list[str] = []
     label, labels = None, []
+    seen: set[str] | None = None  # with a field for each dimension and no key, the numeric fields so far
     with open_lines(request.path) as lines:
         for line, record in _records(lines):
             if not collector.count and isinstance(record, dict):
                 fields, label = _fields(record, line, request)
+                seen = _numeric(record) if request.key is None and fields[0] in _numeric(record) else None
             elif not collector.count:
                 request.refuse_key()
             collector.add(line, _vector(record, fields, line))
+            if seen is not None and not (numeric := _numeric(record)) <= seen:
+                seen |= numeric
+                if added := [name for name in _fields(record, line, request)[0] if name not in fields]:
+                    raise FormatError(
+                        f"line {line} has a number in {added[0]!r}, but the first line has none; "
+                        "mend that, or list the vector's fields with key= (--key)"
+                    )
             if request.labels and label is not None:
                 labels.append(record.get(label))
     if not all(type(name) is int for name in labels):

@@ -1,7 +1,6 @@
 """Works out from its first lines how a table of text is laid out, and refuses one that could be read in two ways."""
 
 import re
-import statistics
 from collections import Counter
 from typing import NamedTuple
 
@@ -19,11 +18,17 @@ from .cells import (
     starts_list,
 )
 from .contents import Request
+from .delimiters import DELIMITERS, list_length, split_sample, values_in, without_comments
 from .header import find_header, promised_shape
 from .lines import Line
-from .names import Columns, Kind, pick_columns
+from .names import Columns, Kind, is_family, is_vector_name, pick_columns
 
-_DELIMITERS = ("\t", ";", "|", ",", SPACES)  # the first wins a tie
+# Numbers that cannot be read. A column of them must be reported, and not taken for labels.
+_SPOILT = re.compile(
+    r"""["'\[(]*-?\d+\.\d+(?:e[-+]?\d+)?["'\]);,]*"""  # with punctuation stuck to it
+    r"|-?\d{1,3}(?:([,.'\xa0\u202f])\d{3})+(?!\1)[.,]\d+"  # with thousands separators
+)
+_ENOUGH_ROWS = 8  # for a column of whole numbers to be no accident
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
@@ -39,47 +44,14 @@ class Layout(NamedTuple):
     promised_rows: int | None
 
 
-def _list_length(cell: str, row: Row) -> int:
-    """0 for a cell that is no list."""
-    if is_number(cell) or not (starts_list(cell) or len(row.cells) > 1):
-        return 0
-    items = items_of(cell)
-    numbers = sum(map(is_number, items))
-    if starts_list(cell):
-        return len(items) if 2 * numbers >= len(items) else 0
-    return numbers if numbers == len(items) > 1 else 0
-
-
-def _values_in(row: Row) -> int:
-    return max(sum(map(is_number, row.cells)), *(_list_length(cell, row) for cell in row.cells))
-
-
-def _split(sample: list[Line]) -> tuple[str, list[Row]]:
-    """By the delimiter that makes numbers of the most cells, and then leaves the fewest others."""
-    choices = []
-    for delimiter in _DELIMITERS:
-        if delimiter != SPACES and not any(delimiter in text for _, text in sample):
-            continue
-        rows: list[Row] = []
-        counts = []
-        try:
-            rows.extend(split_rows(iter(sample), delimiter))
-        except FormatError:  # which counts against it, but the sample may just end within quotation marks
-            counts.append(0)
-        judged = _without_comments(rows)
-        judged = judged[len(judged) // 2 :][-8:]  # clear of titles
-        counts += map(_values_in, judged)
-        others = sum(not is_number(cell) for row in judged for cell in row.cells)
-        choices.append(((statistics.fmean(counts or [0]), -others), delimiter, rows))
-    return max(choices, key=lambda choice: choice[0])[1:]
-
-
 def _is_vector(cell: str, row: Row) -> bool:
     """Text such as "[1]" or "10 20" is one only where the row has nothing longer."""
-    length = _list_length(cell, row)
+    if not starts_list(cell) and _SPOILT.fullmatch(cell.strip(PADDING)):
+        return False
+    length = list_length(cell, row)
     if starts_list(cell) and sum(map(is_fraction, items_of(cell))) > 1:
         return True
-    return length > 0 and length >= _values_in(row)
+    return length > 0 and length >= values_in(row)
 
 
 def _kind(place: int, rows: list[Row]) -> Kind:
@@ -90,7 +62,8 @@ def _kind(place: int, rows: list[Row]) -> Kind:
         return Kind.OTHER
     if known and 2 * sum(_is_vector(cell, row) for cell, row in known) >= len(known):
         return Kind.LIST
-    return Kind.NUMBER if 2 * sum(is_number(cell) for cell, _ in known) >= len(known) else Kind.TEXT
+    numbers = sum(is_number(cell) or bool(_SPOILT.fullmatch(cell.strip(PADDING))) for cell, _ in known)
+    return Kind.NUMBER if 2 * numbers >= len(known) else Kind.TEXT
 
 
 def _has_id_column(rows: list[Row], kinds: list[Kind]) -> bool:
@@ -107,6 +80,29 @@ def _has_id_column(rows: list[Row], kinds: list[Kind]) -> bool:
         f"line {rows[0].line} starts with {ids[0]!r}, and the whole numbers of that column could be ids or values; "
         "add a header line that names the columns, calling ids 'id'"
     )
+
+
+def _refuse_hidden_labels(rows: list[Row], vector: list[int], header: Row | None) -> None:
+    """Whole numbers at one end of a vector of fractions are more likely ids or classes than a dimension."""
+    if len(rows) < _ENOUGH_ROWS or len(vector) < 3 or (header and is_family([header.cells[p] for p in vector])):
+        return
+    for place in (vector[0], vector[-1]):
+        cells = {row.cells[place].strip(PADDING) for row in rows}
+        # A column that has a name is taken for values unless, like ids, they all differ.
+        if len(cells) < (len(rows) if header else 2) or not all(map(is_integer, cells)):
+            continue
+        others = [row.cells[other] for row in rows[:100] for other in vector if other != place]
+        if sum(map(is_fraction, others)) <= 0.8 * len(others):
+            continue
+        if header:
+            raise FormatError(
+                f"line {header.line}: the whole numbers of column {header.cells[place]!r} could be ids or values; "
+                "call it 'id', or list the vector's columns with key= (--key)"
+            )
+        raise FormatError(
+            f"line {rows[0].line}: the whole numbers of column {place + 1} could be labels or values; "
+            "add a header line that names the columns, calling labels 'id' or 'label'"
+        )
 
 
 def _unnamed_columns(rows: list[Row], kinds: list[Kind]) -> Columns:
@@ -133,12 +129,8 @@ def _has_decimal_commas(values: list[tuple[int, str]], delimiter: str) -> bool:
     return True
 
 
-def _without_comments(rows: list[Row]) -> list[Row]:
-    return [row for row in rows if not row.is_comment] or rows
-
-
 def find_layout(sample: list[Line], request: Request) -> Layout:
-    delimiter, rows = _split(sample)
+    delimiter, rows = split_sample(sample)
     promised = promised_shape(rows, request.suffix) if delimiter == SPACES else None
     if promised:
         count, dim, labelled = promised
@@ -148,9 +140,9 @@ def find_layout(sample: list[Line], request: Request) -> Layout:
         commas = _has_decimal_commas(values, delimiter)
         return Layout(delimiter, rows[0].line + 1, None, labelled + dim, labelled + dim, columns, False, commas, count)
 
-    numeric = _without_comments([row for row in rows if _values_in(row) or any(map(starts_list, row.cells))])
+    numeric = without_comments([row for row in rows if values_in(row) or any(map(starts_list, row.cells))])
     if not numeric:
-        for mark in _DELIMITERS[:-1]:  # a quotation mark may be what hid them
+        for mark in DELIMITERS[:-1]:  # a quotation mark may be what hid them
             if any(mark in text for _, text in sample):
                 list(split_rows(iter(sample), mark))
         raise FormatError(f"there are no numbers in lines 1 to {sample[-1][0]}" if rows else "the file has no vectors")
@@ -162,10 +154,19 @@ def find_layout(sample: list[Line], request: Request) -> Layout:
     data = [row for row in usual if row.line >= first_line] or usual
     kinds = [_kind(place, data) for place in range(width)]
     if header:
-        columns = pick_columns(header.cells, kinds, request.key)
+        for place, name in enumerate(header.cells):  # a name outweighs a longer list beside it, such as of tokens
+            named = is_vector_name(name) or name == request.key
+            if named and 2 * sum(list_length(row.cells[place], row) > 0 for row in data) >= len(data):
+                kinds[place] = Kind.LIST
+        try:
+            columns = pick_columns(header.cells, kinds, request.key)
+        except FormatError as error:
+            raise FormatError(f"line {header.line}: {error}") from None
     else:
         request.refuse_key()
         columns = _unnamed_columns(data, kinds)
+    if request.key is None:
+        _refuse_hidden_labels(data, columns.vector, header)
     in_one_cell = len(columns.vector) == 1 and kinds[columns.vector[0]] is Kind.LIST
     cells = [(row.line, row.cells[place]) for row in data for place in columns.vector]
     values = [(line, item) for line, cell in cells for item in items_of(cell)] if in_one_cell else cells

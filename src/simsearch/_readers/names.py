@@ -10,10 +10,12 @@ from .._errors import FormatError
 from .contents import Request
 
 _VECTOR_NAMES = ("embedding", "embeddings", "vector", "vectors", "emb", "vec")
-_CORPUS_NAMES = ("train", "corpus", *_VECTOR_NAMES)
-_QUERY_NAMES = ("test", "queries", *_VECTOR_NAMES)
+_CORPUS_NAMES = ("train", "corpus")
+_QUERY_NAMES = ("test", "queries", "query")
 _LABEL_NAME = re.compile(r"(ids?|labels?|words?|tokens?|names?|keys?|uu?id)|.*[_ .-]id|(?-i:.*[a-z]I[dD])", re.I)
 _ROW_NUMBER_NAME = re.compile(r"|#|index|idx|row|unnamed: \d+|__index_level_\d+__", re.I)
+# Never a dimension, but labels only where there is nothing better.
+_ASIDE_NAME = re.compile(r"text|title|class|target|category|cluster|(user|item|doc|movie|product|query|row)id", re.I)
 _NUMBERED = re.compile(r"(.*?)[_ .\[-]?(\d{1,9})\]?", re.S)
 
 
@@ -50,7 +52,7 @@ def is_vector_name(name: str) -> bool:
 
 
 def is_label_name(name: str) -> bool:
-    return bool(_LABEL_NAME.fullmatch(name) or _ROW_NUMBER_NAME.fullmatch(name))
+    return any(pattern.fullmatch(name) for pattern in (_LABEL_NAME, _ASIDE_NAME, _ROW_NUMBER_NAME))
 
 
 def pick_array(shapes: Mapping[str, tuple[int, ...]], request: Request) -> str:
@@ -58,16 +60,18 @@ def pick_array(shapes: Mapping[str, tuple[int, ...]], request: Request) -> str:
         if not isinstance(request.key, str) or request.key not in shapes:
             raise _missing(request.key, shapes)
         return request.key
-    candidates = [name for name, shape in shapes.items() if len(shape) == 2]
+    # One query may be saved as a flat vector.
+    flat = _QUERY_NAMES if request.queries else ()
+    candidates = [name for name, shape in shapes.items() if len(shape) == 2 or (shape and name.lower() in flat)]
     if not candidates and len(shapes) != 1:
         raise FormatError(f"the file has no matrix; it has {_listed(shapes)}")
-    return _one_of(candidates or shapes, _QUERY_NAMES if request.queries else _CORPUS_NAMES)
+    return _one_of(candidates or shapes, (*(_QUERY_NAMES if request.queries else _CORPUS_NAMES), *_VECTOR_NAMES))
 
 
 def pick_label_array(shapes: Mapping[str, tuple[int, ...]], vectors: str) -> str | None:
     rows = shapes[vectors][:1]
     # The labels of a corpus are not those of its queries, even when there are as many of each.
-    if len(shapes[vectors]) != 2 or vectors.lower() in ("test", "queries"):
+    if len(shapes[vectors]) != 2 or vectors.lower() in _QUERY_NAMES:
         return None
     return next((name for name, shape in shapes.items() if shape == rows and _LABEL_NAME.fullmatch(name)), None)
 
@@ -79,6 +83,10 @@ def _families(names: Sequence[str]) -> dict[str, list[int]]:
         if match := _NUMBERED.fullmatch(name):
             families[match[1]].append((int(match[2]), place))
     return {prefix: [place for _, place in sorted(members)] for prefix, members in families.items()}
+
+
+def is_family(names: Sequence[str]) -> bool:
+    return any(len(family) == len(names) for family in _families(names).values())
 
 
 def _keyed(names: Sequence[str], key: str | tuple[str, ...]) -> list[int]:
@@ -96,12 +104,16 @@ def _unkeyed(names: Sequence[str], kinds: Sequence[Kind]) -> list[int]:
     numbers = [place for place, kind in enumerate(kinds) if kind is Kind.NUMBER and not is_label_name(names[place])]
     if lists:
         return [lists[_one_of(lists, _VECTOR_NAMES)]]
-    if not numbers:
-        raise FormatError(f"no column holds vectors or numbers; the file has {_listed(names)}")
     # Whatever its values: a column of the family that is not numbers must be an error, not a lost dimension.
     for family in _families(names).values():
         if len(family) > 1 and 2 * len(set(family) & set(numbers)) > len(numbers):
             return family
+    # Or else some count or year beside it would be taken for the vector. A first column may be the vectors' names.
+    for place, name in enumerate(names):
+        if is_vector_name(name) and kinds[place] is not Kind.NUMBER and (place or len(numbers) < 2):
+            raise FormatError(f"{name!r} should hold the vectors, but its values are not flat lists of numbers")
+    if not numbers:
+        raise FormatError(f"no column holds vectors or numbers; the file has {_listed(names)}")
     return [place for place in range(numbers[0], numbers[-1] + 1) if not is_label_name(names[place])]
 
 
@@ -113,6 +125,7 @@ def pick_columns(names: Sequence[str], kinds: Sequence[Kind], key: str | tuple[s
         *(place for place, match in named.items() if match[1]),
         *named,
         *(place for place in others if kinds[place] is Kind.TEXT),
+        *(place for place in others if _ASIDE_NAME.fullmatch(names[place])),
         *(place for place in others if _ROW_NUMBER_NAME.fullmatch(names[place])),
     ]
     return Columns(vector, best_first[0] if best_first else None)

@@ -7,7 +7,7 @@ from .._dtypes import Array
 from .._errors import FormatError
 from .._extras import needs_extra
 from .contents import Contents, Request, parsing
-from .names import Kind, pick_columns
+from .names import Kind, is_label_name, pick_columns
 
 with needs_extra("parquet", "Reading Parquet"):
     import pyarrow
@@ -35,7 +35,13 @@ def read(request: Request) -> Contents:
     with parsing("Parquet"), pyarrow.parquet.ParquetFile(request.path, memory_map=True) as file:
         schema = file.schema_arrow
         names, kinds = schema.names, [_kind(of) for of in schema.types]
-        vector, label = pick_columns(names, kinds, request.key)
+        # pandas' index is never a dimension, whatever it is called.
+        index = (schema.pandas_metadata or {}).get("index_columns", [])
+        roles = [
+            Kind.TEXT if name in index and kind is Kind.NUMBER and not is_label_name(name) else kind
+            for name, kind in zip(names, kinds, strict=True)
+        ]
+        vector, label = pick_columns(names, roles, request.key)
         for place in vector:
             if kinds[place] is not Kind.NUMBER and not (kinds[place] is Kind.LIST and len(vector) == 1):
                 raise FormatError(f"column {names[place]!r} is of type {schema.types[place]}, not numbers")

@@ -13,15 +13,17 @@ import numpy as np
 from .._dtypes import Array
 from .._errors import FormatError
 from . import json_lines
-from .cells import PADDING, SPACES, Row, is_number, items_of, split_rows, starts_list
+from .cells import PADDING, SPACES, Row, holds_values, is_number, items_of, split_rows
 from .collector import Collector
 from .contents import Contents, Request
 from .layout import Layout, find_layout
 from .lines import Line, open_lines
 
-# Enough for several vectors that NumPy has wrapped over many lines, and for the lines that lead up to long ones.
+# Enough to judge columns by their majority, and for the lines that lead up to long vectors.
 _SAMPLE_CHARACTERS = 100_000
 _FEWEST_LINES = 24
+_MOST_SAMPLE_CHARACTERS = 2_000_000
+_OPENS_A_CELL = re.compile(r'(?:^|[,;|\t])"(?!\s+[-\d])')  # and is not the word '"' before its values
 _LONGEST_CELL = 1 << 26
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.I)
 _JSON_OBJECT = re.compile(r'\s*(\[\s*)?\{\s*"')
@@ -67,9 +69,8 @@ def _is_aside(row: Row, layout: Layout) -> bool:
     """A comment, or the header again where files were joined."""
     if row.is_comment:  # unless it is the word "#", or a hashtag
         first = layout.columns.vector[0]
-        return first == 0 or not any(is_number(cell) or starts_list(cell) for cell in row.cells[first : first + 2])
-    header = layout.header
-    return header is not None and row.cells == header.cells and not all(map(is_number, header.cells))
+        return first == 0 or not any(map(holds_values, row.cells[first : first + 2]))
+    return layout.header is not None and row.cells == layout.header.cells
 
 
 def _refuse_totals(vectors: Array, line: int, label: str) -> None:
@@ -105,12 +106,16 @@ def _read_table(lines: Iterator[Line], layout: Layout, request: Request) -> Cont
 
 
 def _sample(lines: Iterator[Line]) -> list[Line]:
-    sample, filled, characters = [], 0, 0
-    for line in lines:
-        sample.append(line)
-        filled += bool(line[1].strip())
-        characters += len(line[1])
-        if filled >= _FEWEST_LINES and characters > _SAMPLE_CHARACTERS:
+    """A cell in quotation marks may be a whole document, so its lines count as one."""
+    sample, filled, characters, quoted = [], 0, 0, False
+    for number, text in lines:
+        sample.append((number, text))
+        characters += len(text)
+        if text.count('"') % 2:
+            quoted = not quoted and bool(_OPENS_A_CELL.search(text))
+        within = quoted and characters < _MOST_SAMPLE_CHARACTERS
+        filled += bool(text.strip()) and not within
+        if filled >= _FEWEST_LINES and characters > _SAMPLE_CHARACTERS and not within:
             break
     return sample
 
