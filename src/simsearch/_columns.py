@@ -86,10 +86,18 @@ def from_arrow(value: Any, name: str) -> Array:
     return np.asarray(value)
 
 
+def _is_sized(row: Any) -> bool:
+    return isinstance(row, list | tuple) or getattr(row, "ndim", 0) > 0
+
+
+def _nulls(objects: Array) -> Array:
+    pandas = sys.modules.get("pandas")
+    return np.asarray(pandas.isna(objects) if pandas else [item is None for item in objects], bool)
+
+
 def _stacked(rows: Array, name: str) -> Array:
     """From an array of objects, each a list or an array."""
-    sized = np.array([isinstance(row, list | tuple) or getattr(row, "ndim", 0) > 0 for row in rows], bool)
-    nulls = sys.modules["pandas"].isna(rows)
+    sized, nulls = np.array([_is_sized(row) for row in rows], bool), _nulls(rows)
     if nulls.any():
         raise _null_row(name, int(nulls.argmax()))
     if not sized.any():
@@ -103,7 +111,7 @@ def _stacked(rows: Array, name: str) -> Array:
         if vector.ndim != 1:
             raise ValueError(f"{name} row {number} must be a flat vector, but its shape is {vector.shape}")
         if vector.dtype == object:
-            if (missing := sys.modules["pandas"].isna(vector)).any():
+            if (missing := _nulls(vector)).any():
                 raise _null_value(name, number, int(missing.argmax()))
             vectors[number] = vector = np.array(vector.tolist())
         if vector.dtype.kind in "OSU":
@@ -152,6 +160,9 @@ _CONVERTERS = {"pyarrow": from_arrow, "pandas": _from_pandas, "polars": _from_po
 
 def from_column(value: Any, name: str) -> Any:
     """An array for a column or a table, sharing its memory where it is one block. Anything else comes back as it is."""
+    if isinstance(value, np.ndarray):  # a column's `to_numpy()` is an array of objects
+        is_column = value.dtype == object and value.ndim == 1 and any(map(_is_sized, value))
+        return _stacked(value, name) if is_column else value
     for kind in type(value).__mro__:
         if convert := _CONVERTERS.get(kind.__module__.partition(".")[0]):
             return convert(value, name)

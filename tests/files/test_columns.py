@@ -1,5 +1,7 @@
 """Arrow, pandas and Polars columns as arguments."""
 
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -99,3 +101,14 @@ def test_no_rows_and_narrow_types(vectors):
 def test_a_table_with_other_columns(library, maker):
     with pytest.raises(TypeError, match="column 'text' is not plain numbers"):
         simsearch.Index(getattr(need(library), maker)({"text": ["a"], "v": [[1.0, 2.0]]}))
+
+
+@pytest.mark.parametrize("pandas_loaded", [True, False])
+def test_the_array_of_objects_that_a_column_gives(vectors, monkeypatch, pandas_loaded):
+    rows = pytest.importorskip("pandas").Series(list(vectors)).to_numpy(copy=True)
+    if not pandas_loaded:
+        monkeypatch.delitem(sys.modules, "pandas")
+    assert simsearch.Index(rows).get(range(6)).tobytes() == vectors.tobytes()
+    rows[4] = None
+    with pytest.raises(ValueError, match="vectors row 4 is null"):
+        simsearch.Index(rows)
