@@ -68,6 +68,25 @@ def test_an_ann_benchmarks_file_gives_corpus_queries_and_metric(run, written, ve
     assert_same(swapped, simsearch.topk(vectors, vectors[:2] + 1, metric="dot"))
 
 
+def test_a_metric_that_cannot_be_searched_by_is_not_silently_replaced(run, vectors):
+    faiss = pytest.importorskip("faiss")
+    index = faiss.IndexFlat(4, faiss.METRIC_L1)
+    index.add(vectors)
+    faiss.write_index(index, "a.faiss")
+    with pytest.importorskip("h5py").File("a.hdf5", "w") as file:
+        file["train"], file.attrs["distance"] = vectors, "hamming"
+    for path, metric in (("a.faiss", "L1"), ("a.hdf5", "hamming")):
+        for command in (["search", path, "q.npy"], ["build", path, "-o", "saved"]):
+            assert f"is meant for the metric {metric}" in run(*command, status=2)[1]
+        found = run("search", path, "q.npy", "--metric", "dot", "--format", "json")
+        assert_same(found, simsearch.topk(vectors[:2], vectors, metric="dot"))
+
+
+def test_one_flat_query_beside_its_corpus(run, vectors):
+    np.savez("both.npz", corpus=vectors, query=vectors[3])
+    assert_same(run("search", "both.npz", "both.npz", "--format", "json"), simsearch.topk(vectors[3:4], vectors))
+
+
 def test_an_index_saved_by_a_program_keeps_its_ids(run, vectors):
     index = simsearch.Index(vectors, ids=np.arange(6) * 100)
     index.save("saved", metadata=b"\xff its own")

@@ -5,7 +5,7 @@ import os
 
 from .._dtypes import STORABLE, storage_dtype
 from .._index import Index
-from .files import add_corpus_options, check_output, pack_labels, read_file
+from .files import add_corpus_options, check_output, choose_metric, pack_labels, read_file
 from .progress import Progress
 
 
@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
         index = Index(
             vectors,
             dtype=arguments.dtype,
-            metric=arguments.metric or metric or "cosine",
+            metric=choose_metric(arguments.metric, metric, arguments.corpus),
             device="cpu",
             copy=arguments.dtype is not None and STORABLE[arguments.dtype] != storage_dtype(vectors.dtype),
         )

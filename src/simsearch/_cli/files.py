@@ -29,6 +29,12 @@ def read_file(path: str, keys: list[str] | None, progress: Progress, *, queries:
     return read(path, key, labels=True, queries=queries, progress=progress.reach)
 
 
+def choose_metric(asked: str | None, named: str | None, path: str) -> str:
+    if asked is None and named not in (None, *METRICS):
+        raise ValueError(f"{path} is meant for the metric {named}; choose one of {', '.join(METRICS)} with --metric")
+    return asked or named or "cosine"
+
+
 def check_output(output: str, *inputs: str) -> None:
     """Before the work, so that a slip in the path costs no time, and no data."""
     if os.path.isdir(output) or not output:

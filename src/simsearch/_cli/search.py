@@ -16,7 +16,7 @@ from .._index import Index
 from .._readers import is_saved_index
 from .._results import SearchResult
 from .._topk import topk
-from .files import add_corpus_options, check_output, read_file, unpack_labels
+from .files import add_corpus_options, check_output, choose_metric, read_file, unpack_labels
 from .formats import FORMATS, Batch, Labels
 from .progress import Progress
 
@@ -54,7 +54,7 @@ def _open_corpus(arguments: argparse.Namespace, many_batches: bool, progress: Pr
             raise ValueError(f"{path} was built for {index.metric}; build another index for --metric {asked}")
         return _Corpus(index.search, index.dim, unpack_labels(index.metadata))
     vectors, labels, named = read_file(path, arguments.key, progress)
-    metric = asked or named or "cosine"
+    metric = choose_metric(asked, named, path)
     if not many_batches:
         once = functools.partial(topk, corpus=vectors, metric=metric, device=arguments.device)
         return _Corpus(once, vectors.shape[1], labels)

@@ -31,7 +31,7 @@ class Request(NamedTuple):
 class Contents(NamedTuple):
     vectors: Array
     labels: list[Any] | Array | None = None
-    metric: str | None = None  # where the file says
+    metric: str | None = None  # where the file says; it may be one that cannot be searched by
 
     def checked(self) -> "Contents":
         vectors = self.vectors

@@ -8,7 +8,7 @@ from .contents import Contents, Request, mapped
 
 _FLAT = (b"IxFI", b"IxF2", b"IxFl")
 _ID_MAPS = (b"IxMp", b"IxM2")
-_METRICS = {0: "dot", 1: "l2"}
+_METRICS = {0: "dot", 1: "l2", 2: "L1", 3: "Linf", 4: "Lp"}
 
 
 def _fields(file: BinaryIO, layout: str) -> tuple[Any, ...]:
@@ -47,4 +47,4 @@ def read(request: Request) -> Contents:
             if count != rows:
                 raise FormatError(f"the file is damaged: it has {count:,} ids for {rows:,} vectors")
             ids = mapped(request.path, "<i8", (rows,), file.tell())
-    return Contents(vectors, ids, _METRICS.get(metric))
+    return Contents(vectors, ids, _METRICS.get(metric, f"FAISS metric {metric}"))

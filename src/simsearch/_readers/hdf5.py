@@ -12,7 +12,12 @@ from .names import pick_array, pick_label_array
 with needs_extra("hdf5", "Reading HDF5"):
     import h5py
 
-_METRICS = {"angular": "cosine", "cosine": "cosine", "euclidean": "l2", "dot": "dot", "ip": "dot"}
+_METRICS = {
+    "angular": "cosine",
+    "euclidean": "l2",
+    "ip": "dot",
+    **{name: name for name in ("cosine", "dot", "l2", "hamming", "jaccard")},
+}
 
 
 def _array(path: str, dataset: Any) -> Array:
