@@ -47,6 +47,7 @@ void run_batches(const Search& search, int64_t k, Start start, Finish finish) {
   const auto work = [&] {
     for (int64_t first; (first = next.fetch_add(size)) < count;) {
       const Queries queries(*kernel.ops, search.queries, first, int(std::min(size, count - first)));
+      if (first) search.team.poll();
       if (rows == 0) continue;
       auto results = start(first, queries);
       Batch(search, centre, queries, results, threads / sharers).run();

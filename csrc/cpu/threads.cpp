@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <cstdlib>
+#include <exception>
 #include <mutex>
 #include <system_error>
 #include <vector>
@@ -33,6 +35,15 @@ void spin_until(Done done) {
   for (const auto end = Clock::now() + kSpin; !done() && Clock::now() < end;) std::this_thread::yield();
 }
 
+// A thread's first exception allocates its thread-local state, and glibc aborts if that fails. So it is done early.
+bool prepare_to_throw() {
+  void* volatile room = std::malloc(4096);
+  if (!room) return false;
+  std::free(room);
+  const volatile int in_flight = std::uncaught_exceptions();
+  return in_flight == 0;
+}
+
 class Pool {
  public:
   // Never destroyed: its threads sleep through exit. A forked child has none of them, and starts a new pool.
@@ -41,7 +52,8 @@ class Pool {
     return *pool;
   }
 
-  void run(Job& job) {
+  // `idle` is called now and then while the caller waits for the workers, and must not throw.
+  void run(Job& job, const std::function<void()>& idle) {
     const int seats = job.seats;
     {
       std::lock_guard lock(mutex_);
@@ -56,7 +68,11 @@ class Pool {
     lock.unlock();
     spin_until([&] { return job.running == 0; });
     lock.lock();
-    finished_.wait(lock, [&] { return job.running == 0; });
+    while (!finished_.wait_for(lock, kInterruptPeriod, [&] { return job.running == 0; })) {
+      lock.unlock();
+      idle();
+      lock.lock();
+    }
   }
 
  private:
@@ -69,7 +85,12 @@ class Pool {
   }
 
   void serve() {
+    const bool ready = prepare_to_throw();
     std::unique_lock lock(mutex_);
+    if (!ready) {
+      --workers_;
+      return;
+    }
     for (;;) {
       wake_.wait(lock, [&] { return !open_.empty(); });
       Job& job = *open_.front();
@@ -106,17 +127,17 @@ void Team::run(int threads, const std::function<void()>& work) {
     return work();
   }
   std::exception_ptr failure;
-  const auto guarded = [&] {
+  const auto guarded = [&](const auto& step) {
     DefaultFloatMode mode;
     try {
-      work();
+      step();
     } catch (const Stopped&) {
     } catch (...) {
       if (!stopped_.exchange(true)) failure = std::current_exception();
     }
   };
-  Job job{guarded, threads - 1};
-  Pool::instance().run(job);
+  Job job{[&] { guarded(work); }, threads - 1};
+  Pool::instance().run(job, [&] { guarded([this] { poll(); }); });
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -123,6 +123,55 @@ def test_ctrl_c_stops_a_long_search(device, data):
     assert float(delay) < 0.2
 
 
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        # The caller takes the zero queries, which need no scan, and is left waiting for the worker.
+        "x, q = np.ones((4000, 8192), np.float32), np.ones((256, 8192), np.float32); q[:128] = 0",
+        "x, q = np.ones((0, 4096)), np.broadcast_to(np.ones(4096), (2_000_000, 4096))",
+    ],
+    ids=["waiting for a worker", "no rows"],
+)
+def test_ctrl_c_is_heard_between_scans(arrays):
+    """The delay is counted in the process's CPU time."""
+    delay = run_python(f"""
+        import os, signal, threading, time
+        {arrays}
+        def interrupt(began=time.process_time()):
+            global sent
+            while time.process_time() < began + 0.5:
+                time.sleep(0.01)
+            sent = time.process_time()
+            os.kill(os.getpid(), signal.SIGINT)
+        threading.Thread(target=interrupt, daemon=True).start()
+        try:
+            simsearch.topk(q, x, device="cpu", threads=2)
+            time.sleep(5)
+        except KeyboardInterrupt:
+            print(time.process_time() - sent)
+    """)
+    assert float(delay) < 0.3
+
+
+def test_workers_that_run_out_of_memory_raise_memory_error():
+    code = """
+        import os, resource
+        x = np.random.default_rng(0).standard_normal((60_000, 64), dtype=np.float32)
+        index = simsearch.Index(x, device="cpu")
+        for megabytes in range(10, 60):
+            if (child := os.fork()) == 0:
+                size = 1024 * int(open("/proc/self/status").read().split("VmSize:")[1].split()[0])
+                resource.setrlimit(resource.RLIMIT_AS, (size + megabytes * 2**20, -1))
+                try:
+                    index.range_search(x[:400], -1, max_results=None, threads=4)
+                except MemoryError:
+                    os._exit(7)
+                os._exit(0)
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert set(run_python(code, env={"OPENBLAS_NUM_THREADS": "1"}).split()) == {"7"}
+
+
 def test_a_daemon_thread_may_be_searching_at_exit():
     run_python(
         with_data("""
