@@ -63,6 +63,13 @@ def has_masked_values(value: Any) -> bool:
     return hasattr(value, "recordmask") and bool(np.ma.is_masked(value))
 
 
+def _tensor_values(tensor: Any, library: Torch, name: str) -> Array:
+    try:
+        return library.to_host(tensor)
+    except (TypeError, NotImplementedError) as error:  # it is sparse, has no data, or is of a type that NumPy lacks
+        raise TypeError(f"{name} must be a dense tensor of a type that is read, such as float32: {error}") from None
+
+
 def _take(value: Any, name: str) -> Vectors:
     library = None if isinstance(value, np.ndarray) else library_of(value)
     if library and _on_gpu(value, library):
@@ -74,9 +81,9 @@ def _take(value: Any, name: str) -> Vectors:
         raise ValueError(f"{name} has masked values; fill them, or leave rows out with mask=")
     if (column := from_column(value, name)) is not value:
         value, library = column, None
+    if isinstance(library, Torch):
+        return _readable(_tensor_values(value, library, name), name)
     try:
-        if isinstance(library, Torch):
-            return _readable(library.to_host(value), name)
         if library and not hasattr(value, "__array__"):
             return _readable(np.from_dlpack(value), name)
         values = np.asarray(value)

@@ -16,6 +16,8 @@ def replacing(path: "str | os.PathLike[str]") -> Iterator[BinaryIO]:
         mode: int | None = os.stat(target).st_mode
     except FileNotFoundError:
         mode = None
+    if os.fsdecode(path).endswith(os.sep):  # realpath drops it
+        raise IsADirectoryError(f"{os.fsdecode(path)} names a folder, but a file's name is needed")
     if mode is not None and not stat.S_ISREG(mode):
         raise (IsADirectoryError if stat.S_ISDIR(mode) else OSError)(f"{os.fsdecode(path)} is not a regular file")
     temporary = os.path.join(folder, f".{name[:48]}.{os.urandom(6).hex()}.tmp")

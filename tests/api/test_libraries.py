@@ -26,6 +26,15 @@ def test_torch_in_torch_out(dtype):
     assert isinstance(simsearch.topk(q, corpus).ids, np.ndarray)
 
 
+@pytest.mark.parametrize("kind", ["sparse", "meta", "float8_e4m3fn"])
+def test_a_tensor_that_cannot_be_read_is_named(kind):
+    torch = pytest.importorskip("torch")
+    x = torch.eye(4)
+    corpus = x.to_sparse() if kind == "sparse" else x.to(getattr(torch, kind, kind))
+    with pytest.raises(TypeError, match="corpus must be a dense tensor"):
+        simsearch.topk(x, corpus)
+
+
 def test_anything_that_speaks_dlpack():
     class Foreign:
         def __init__(self, array):

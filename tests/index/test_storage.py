@@ -231,3 +231,9 @@ def test_a_fuzzed_file_with_good_checksums_is_refused_or_works(edits, tmp_path):
         assert "NaN" in str(error)
     else:
         assert np.isin(found.ids, index.ids).all() and all(len(set(ids)) == 5 for ids in found.ids.tolist())
+
+
+def test_a_path_that_ends_in_a_slash_is_refused(tmp_path):
+    with pytest.raises(IsADirectoryError, match="names a folder"):
+        simsearch.Index([[1.0]]).save(f"{tmp_path}/missing/")
+    assert not list(tmp_path.iterdir())
