@@ -37,7 +37,7 @@ def test_a_busy_client_is_reported(fake, monkeypatch):
     assert warned(result, "client was a bottleneck")
 
     result["client"] |= {"cpu_share": 0.2, "lag_ms": {"p95": 1}}
-    assert warnings_for(result | {"gpu": None}, Load()) == []
+    assert not any("bottleneck" in warning for warning in warnings_for(result, Load()))
     result["client"]["cpu_share"] = 0.97
     assert "97% of a core" in warnings_for(result, Load())[0]
 
@@ -97,6 +97,11 @@ def test_only_tokens_that_arrived_are_credited(fake, word_tokenizer):
 def test_chunks_are_not_tokens(fake):
     (record,) = measure(fake.behave(tokens_per_chunk=4, tpot=0.05), 1)["requests"]
     assert (record["output_tokens"], len(record["itl_ms"])) == (8, 1)
+
+
+def test_replies_in_one_piece_are_remarked(fake):
+    result = measure(fake.behave(tokens_per_chunk=8), 2)
+    assert result["tpot_ms"]["p50"] is None and warned(result, "2 of 2 replies came in one piece")
 
 
 def test_short_outputs_and_cut_prompts_are_remarked(fake):

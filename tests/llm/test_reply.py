@@ -111,6 +111,14 @@ def test_the_definitions():
     assert (figures["ttft_ms"]["mean"], figures["server_ttft_ms"]["mean"]) == (1000.5, 500.5)
 
 
+def test_a_reply_in_one_piece_has_no_tpot_even_if_its_finish_comes_later():
+    chunks = [{"choices": [{"text": "all nine tokens"}]}, {"choices": [{"finish_reason": "stop"}]}]
+    chunks.append({"usage": {"completion_tokens": 9}})
+    reply = read(b"data: %b\n\n" % json.dumps(chunk).encode() for chunk in chunks)
+    record = record_of(Outcome(0, 0.0, reply), Prompt("", 9), 0.0, BY_WORDS, None)
+    assert (record["ok"], record["output_tokens"], record["e2e_ms"], record["tpot_ms"]) == (True, 9, 2000, None)
+
+
 def test_percentiles():
     assert distribution([*range(101), None]) == {"mean": 50, "p50": 50, "p95": 95, "p99": 99, "max": 100}
     assert set(distribution([]).values()) == {None}

@@ -34,7 +34,7 @@ def record_of(outcome: Outcome, prompt: Prompt, start: float, counter: Counter, 
     first = reply.times[0] if reply.times else None
     ok = reply.cause is None
     # A reply that came in one piece says nothing of the time between its tokens.
-    paced = ok and tokens > 1 and first is not None and reply.ended > first
+    paced = ok and tokens > 1 and first is not None and reply.times[-1] > first
     return {
         "number": outcome.number,
         "ok": ok,

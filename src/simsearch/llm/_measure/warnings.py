@@ -51,6 +51,8 @@ def _lengths(result: dict[str, Any]) -> Iterator[str]:
         yield f"{short} of {len(timed)} outputs were shorter than requested: {got:,} tokens came of {asked:,}."
     if long := sum(record["output_tokens"] > record["requested_tokens"] for record in done):
         yield f"{long} of {len(done)} outputs were longer than requested."
+    if whole := sum(record["output_tokens"] > 1 and record["tpot_ms"] is None for record in done):
+        yield f"{whole} of {len(done)} replies came in one piece: they have no TPOT, and their TTFT covers every token."
     counted = [record for record in done if record["input_tokens"] and record["server_input_tokens"]]
     if cut := sum(record["server_input_tokens"] < 0.98 * record["input_tokens"] - 1 for record in counted):
         yield f"The server read fewer tokens than were sent in {cut} prompts: it cut them, or its tokenizer differs."
