@@ -32,6 +32,7 @@ DEFAULTS = {
     "metrics": None,
     "fields": None,  # the request fields it accepts, if it is strict
     "running_usage": False,
+    "tokenizes": False,
 }
 
 
@@ -78,6 +79,11 @@ class Fake:
         if not self.metrics or request.path not in self.metrics:
             raise web.HTTPNotFound()
         return web.Response(text=self.metrics[request.path])
+
+    async def tokenize(self, request):
+        if not self.tokenizes:
+            raise web.HTTPNotFound()
+        return web.json_response({"tokens": [0] * len((await request.json())["prompt"].split())})
 
     async def embeddings(self, request):
         body = await request.json()
@@ -195,7 +201,7 @@ async def serve(port=0, **behaviour):
     app.add_routes([web.post(route, fake.complete) for route in ("/v1/completions", "/v1/chat/completions")])
     app.add_routes([web.get("/v1/models", fake.models), web.post("/v1/embeddings", fake.embeddings)])
     app.add_routes([web.post("/control", fake.control), web.post("/release", fake.release)])
-    app.add_routes([web.get("/state", fake.state)])
+    app.add_routes([web.get("/state", fake.state), web.post("/tokenize", fake.tokenize)])
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", port, backlog=2048).start()

@@ -68,6 +68,12 @@ def test_a_setting_that_cannot_be_honoured_is_an_error(name, setting, value):
         launch_command(Engine(name, "m", **{setting: value}))
 
 
+def test_every_key_in_the_extra_arguments_and_the_environment_is_hidden():
+    args = ["--api-key", "hush-1", "hush-2", "--dtype", "half", "--hf-token=hush-3", "-q", "awq"]
+    command = launch_command(Engine("vllm", "m", extra_args=args, env={"AWS_SECRET_ACCESS_KEY": "hush-4"}))
+    assert "hush" not in command and "--dtype half" in command and command.endswith("-q awq")
+
+
 def test_trtllm_takes_one_config_file():
     own = ["--config", "mine.yaml"]
     assert "extra_llm_api_options" not in launch_command(Engine("trtllm", "m", extra_args=own))
@@ -115,6 +121,13 @@ def test_an_engine_that_dies_in_the_run_leaves_a_result_and_its_log(stand_ins):
     assert "fell off the bus" in result["warnings"][-1] and not stand_ins.survivors
 
 
+def test_an_engine_that_dies_in_the_warm_up_is_not_mistaken_for_a_missing_tokenizer(stand_ins):
+    engine = Engine("vllm", "m", env={"STAND_IN": '{"faults": ["die"], "tokenizes": true}'})
+    with pytest.raises(EngineError, match=r"(?s)vLLM exited with status 3.*fell off the bus"):
+        run(engine, SMALL)
+    assert not stand_ins.survivors
+
+
 def test_an_engine_that_ignores_sigterm_is_killed(stand_ins, monkeypatch):
     monkeypatch.setattr(process, "_GRACE_S", 0.2)
     with pytest.raises(ZeroDivisionError), launch(Engine("vllm", "stubborn")):
@@ -144,8 +157,9 @@ def test_a_missing_program_says_how_to_get_it(tmp_path):
         run(Engine("sglang", "m", executable=tmp_path / "sglang"))
 
 
-def test_a_bad_file_is_found_before_the_engine_starts(stand_ins, tmp_path):
+@pytest.mark.parametrize("kind", ["jsonl", "sharegpt"])
+def test_a_bad_file_is_found_before_the_engine_starts(stand_ins, tmp_path, kind):
     (tmp_path / "bad.jsonl").write_text("{")
     with pytest.raises(HarnessError, match="line 1"):
-        run(Engine("vllm", "m"), Workload("jsonl", dataset=tmp_path / "bad.jsonl"))
+        run(Engine("vllm", "m"), Workload(kind, dataset=tmp_path / "bad.jsonl"))
     assert not stand_ins.starts

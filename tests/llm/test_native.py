@@ -43,6 +43,11 @@ def test_a_tool_that_fails_shows_its_log(stand_ins, fake, workload):
         native(fake.behave(), workload, tool="vllm", tool_args=["--nonsense"])
 
 
+def test_an_engine_that_died_shows_its_log(stand_ins, workload):
+    result = native(Engine("vllm", "m", env={"STAND_IN": '{"faults": ["die"]}'}), workload)
+    assert result["interrupted"] and any("fell off the bus" in warning for warning in result["warnings"])
+
+
 def test_what_a_tool_lacks_is_an_error(stand_ins, fake, workload):
     with pytest.raises(HarnessError, match="rate cannot be passed on to trtllm-bench"):
         native(Engine("trtllm", "m"), workload, Load(rate=1))
@@ -57,6 +62,7 @@ def test_what_a_tool_lacks_is_an_error(stand_ins, fake, workload):
 def test_sglangs_tool_is_found_beside_it_under_its_old_name_too(fake, workload, tmp_path):
     figures = '"duration": 2, "total_input_tokens": 50, "total_output_tokens": 25, "request_throughput": 2.5, '
     figures += '"output_throughput": 12.5, "completed": 5, "median_e2e_latency_ms": 7, "request_rate": Infinity'
+    figures += ', "total_output_tokens_retokenized": 9'
     (tmp_path / "sglang").touch(0o755)
     (tmp_path / "python").write_text(
         '#!/bin/sh\n[ "$2" = sglang.bench_serving ] || { echo "No module named $2"; exit 1; }\n'
@@ -65,6 +71,7 @@ def test_sglangs_tool_is_found_beside_it_under_its_old_name_too(fake, workload, 
     (tmp_path / "python").chmod(0o755)
     result = native(fake.behave(), workload, tool="sglang", executable=str(tmp_path / "sglang"))
     assert (result["completed"], result["failed"], result["e2e_ms"]["p50"]) == (5, 1, 7)
+    assert any("credits 25 output tokens, but the text it received has 9" in text for text in result["warnings"])
 
 
 def test_zeros_from_a_run_that_failed_are_not_latencies():

@@ -11,7 +11,7 @@ from .._server import HIDDEN
 
 NAMES = ("vllm", "sglang", "trtllm", "llamacpp", "ollama")
 _ALIASES = {"llama.cpp": "llamacpp", "llama-cpp": "llamacpp", "tensorrt-llm": "trtllm"}
-_SECRET = re.compile(r"(api[-_]?key|token|secret|password)$", re.IGNORECASE)
+_SECRET = re.compile(r"(key|token|secret|password)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -75,14 +75,17 @@ def recorded(engine: Engine) -> dict[str, Any]:
 
 
 def hide_args(args: Sequence[str]) -> list[str]:
-    shown = []
-    for before, arg in zip(["", *args], args, strict=False):
+    shown: list[str] = []
+    secret = False  # whether the last flag's values are; vLLM's --api-key takes several
+    for arg in args:
         flag, equals, _ = arg.partition("=")
-        if before.startswith("--") and _SECRET.search(before) and "=" not in before and not arg.startswith("--"):
-            arg = HIDDEN
-        elif equals and flag.startswith("--") and _SECRET.search(flag):
-            arg = f"{flag}={HIDDEN}"
-        shown.append(arg)
+        if arg.startswith("--"):
+            secret = bool(_SECRET.search(flag))
+            shown.append(f"{flag}={HIDDEN}" if secret and equals else arg)
+        else:
+            # A first value may start with a dash. After it, a dash starts a short flag.
+            secret = secret and not (arg.startswith("-") and shown[-1].endswith(HIDDEN))
+            shown.append(HIDDEN if secret else arg)
     return shown
 
 

@@ -15,10 +15,11 @@ from .._engines.identify import Identity, identify
 from .._engines.launch import Launched, launch
 from .._engines.settings import Engine
 from .._engines.table import ADAPTERS
+from .._errors import EngineError, HarnessError
 from .._results import Result, new_result, settings_of
 from .._server import Server, hide, is_loopback
 from .._workloads.build import Source
-from .._workloads.datasets import read_jsonl
+from .._workloads.datasets import first_turns, read_jsonl
 from .._workloads.spec import Workload, request_for
 from .._workloads.tokens import find_counter, load_counter
 from .driver import Driver, complete
@@ -51,8 +52,30 @@ def run(target: Engine | Server, workload: Workload | None = None, load: Load | 
         return result
 
 
-def serving(target: Engine | Server) -> AbstractContextManager[Server]:
-    return launch(target) if isinstance(target, Engine) else nullcontext(target)
+@contextmanager
+def serving(target: Engine | Server) -> Iterator[Server]:
+    """If our engine has died, that is the error to report, and not whichever later step missed it."""
+    with launch(target) if isinstance(target, Engine) else nullcontext(target) as server:
+        try:
+            yield server
+        except HarnessError as error:
+            if obituary := _obituary(server, suspected=True):
+                raise EngineError(obituary) from error
+            raise
+
+
+def note_death(server: Server, result: Result, *, suspected: bool) -> None:
+    if obituary := _obituary(server, suspected=suspected):
+        result["interrupted"] = True
+        result["warnings"].append(obituary)
+
+
+def _obituary(server: Server, *, suspected: bool) -> str | None:
+    if not isinstance(server, Launched):
+        return None
+    if suspected:
+        time.sleep(0.2)  # a dying process closes its sockets before it can be seen to have exited
+    return None if server.alive else server.obituary()
 
 
 def read_early(workload: Workload) -> Source | None:
@@ -61,6 +84,8 @@ def read_early(workload: Workload) -> Source | None:
         return Source(workload, load_counter(str(workload.tokenizer)))
     if workload.kind == "jsonl" and workload.dataset is not None:
         read_jsonl(workload.dataset, [])
+    elif workload.dataset is not None:
+        first_turns(workload.dataset)
     return None
 
 
@@ -115,12 +140,7 @@ def _measure(server: Server, identity: Identity, source: Source, load: Load, res
     if result["interrupted"]:
         result["warnings"].append(f"Interrupted after {len(records)} of {len(requests)} requests.")
         raise Interrupted(result)
-    if isinstance(server, Launched):
-        if "connection" in result["failures"]:
-            time.sleep(0.2)  # a dying process closes its sockets before it can be seen to have exited
-        if not server.alive:
-            result["interrupted"] = True
-            result["warnings"].append(server.obituary())
+    note_death(server, result, suspected="connection" in result["failures"])
 
 
 def _gpus_of(server: Server) -> AbstractContextManager[list[Any]]:

@@ -17,7 +17,7 @@ from .._engines.settings import Engine, hide_args
 from .._engines.table import ADAPTERS
 from .._errors import EngineError, SettingError, check_choice
 from .._measure.load import Load
-from .._measure.run import new_salt, read_early, read_late, serving, warm_up
+from .._measure.run import new_salt, note_death, read_early, read_late, serving, warm_up
 from .._results import Result, new_result, settings_of
 from .._server import Server, hide
 from .._workloads.build import Source
@@ -72,6 +72,7 @@ def native(
                 named = Server(server.url, identity.served_name, api_key=server.api_key)
                 tokenizer = str(workload.tokenizer or identity.model).removesuffix("tokenizer.json") or "."
                 report = _execute(tool, build(job, named, tokenizer), job, tool_args, server.api_key)
+                note_death(server, result, suspected=True)
     return _finish(result, tool, report, job)
 
 
@@ -140,6 +141,12 @@ def _finish(result: Result, tool: str, report: dict[str, Any], job: Job) -> Resu
         warnings.append(f"{result['failed']} of {len(job.prompts)} requests failed, or were left out by the tool.")
     elif result["output_tokens"] < (asked := sum(prompt.output_tokens for prompt in job.prompts)):
         warnings.append(f"Outputs were shorter than requested: {result['output_tokens']:,} tokens came of {asked:,}.")
+    received = report.get("total_output_tokens_retokenized")  # SGLang's tool only
+    if isinstance(received, int) and received < 0.9 * result["output_tokens"]:
+        warnings.append(
+            f"The tool credits {result['output_tokens']:,} output tokens, but the text it received has {received:,}. "
+            "It credits the requested length when the server reports no usage."
+        )
     if job.load.max_in_flight:
         warnings.append("This tool starts its clock after the cap on requests in flight, so that wait is left out.")
     if tool == "trtllm":

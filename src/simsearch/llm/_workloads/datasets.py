@@ -33,8 +33,8 @@ def read_jsonl(path: PathLike, warnings: list[str]) -> list[Prompt]:
     return prompts
 
 
-def read_sharegpt(path: PathLike, wanted: int, seed: int, counter: Counter) -> list[Prompt]:
-    """A seeded sample under vLLM's length limits. Only as many conversations are tokenised as the sample needs."""
+def first_turns(path: PathLike) -> list[list[str]]:
+    """The question and answer that open each ShareGPT conversation."""
     pairs = []
     for place, entry in _entries(path):
         turns = entry.get("conversations")
@@ -45,6 +45,12 @@ def read_sharegpt(path: PathLike, wanted: int, seed: int, counter: Counter) -> l
             raise HarnessError(f'{path}, {place}: each turn needs a string "value"')
         if len(texts) == 2:
             pairs.append(texts)
+    return pairs
+
+
+def read_sharegpt(path: PathLike, wanted: int, seed: int, counter: Counter) -> list[Prompt]:
+    """A seeded sample under vLLM's length limits. Only as many conversations are tokenised as the sample needs."""
+    pairs = first_turns(path)
     random.Random(seed).shuffle(pairs)
     prompts = []
     for question, answer in pairs:
