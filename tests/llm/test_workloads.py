@@ -149,6 +149,21 @@ def test_tool_calls_are_checked_against_their_schema(fake, tmp_path):
     assert (result["completed"], result["slo_attainment"]) == (6, 1 / 6)
 
 
+@pytest.mark.parametrize("arguments", ['{"n": NaN}', "[" * 5000], ids=["nan", "deep"])
+def test_arguments_that_only_python_would_parse_or_could_not(fake, tmp_path, arguments):
+    line = {"prompt": "a", "tools": [{"function": {"name": "add"}}], "max_tokens": 2}
+    assert run(fake.behave(calls=[["add", arguments]]), jsonl(tmp_path, line), ONE_BY_ONE)["tool_calls"]["bad_json"]
+
+
+def test_a_schema_is_read_in_the_draft_that_it_names(fake, tmp_path):
+    pair = {"type": "array", "items": [{"type": "string"}, {"type": "integer"}]}
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "properties": {"pair": pair}}
+    tools = [{"function": {"name": "put", "parameters": schema}}, {"function": {"name": "nop", "parameters": None}}]
+    server = fake.behave(calls=[["put", '{"pair": ["a", 1]}'], ["put", '{"pair": [1, 1]}'], ["nop", "{}"]])
+    result = run(server, jsonl(tmp_path, *[{"prompt": "a", "tools": tools, "max_tokens": 2}] * 3), ONE_BY_ONE)
+    assert [record["tool_call"] for record in result["requests"]] == ["valid", "schema_mismatch", "valid"]
+
+
 def test_the_built_in_tools(fake):
     server = fake.behave(calls=[["get_forecast", '{"city": "Oslo", "days": 3}']])
     result = run(server, Workload("tools", requests=12, output_tokens=2), ONE_BY_ONE)

@@ -67,7 +67,7 @@ def check_tools(tools: Any, expected: Any) -> None:
         raise HarnessError('"tools" must be a list of {"type": "function", "function": {"name", …}}') from None
     for name, schema in schemas.items():
         try:
-            jsonschema.Draft202012Validator.check_schema(schema)
+            _draft(schema).check_schema(schema)
         except jsonschema.SchemaError as error:
             raise HarnessError(f"the parameters of the tool {name} are not a JSON Schema: {error.message}") from None
     if expected is not None and expected not in list(schemas):
@@ -76,7 +76,6 @@ def check_tools(tools: Any, expected: Any) -> None:
 
 def judge(prompt: Prompt, calls: list[tuple[str, str]]) -> str:
     """The first thing wrong with the calls (each a name and its arguments as JSON text), or else "valid"."""
-    import jsonschema
     import referencing.exceptions
 
     if not calls:
@@ -86,11 +85,11 @@ def judge(prompt: Prompt, calls: list[tuple[str, str]]) -> str:
         if name not in schemas:
             return "unknown_tool"
         try:
-            parsed = json.loads(arguments or "{}")
-        except ValueError:
+            parsed = json.loads(arguments or "{}", parse_constant=int)  # int refuses NaN and Infinity, as JSON does
+        except (ValueError, RecursionError):
             return "bad_json"
         # An empty registry, so that a $ref is never fetched.
-        validator = jsonschema.Draft202012Validator(schemas[name], registry=referencing.Registry())
+        validator = _draft(schemas[name])(schemas[name], registry=referencing.Registry())
         try:
             if not validator.is_valid(parsed):
                 return "schema_mismatch"
@@ -102,4 +101,12 @@ def judge(prompt: Prompt, calls: list[tuple[str, str]]) -> str:
 
 
 def _schemas(tools: Any) -> dict[str, Any]:
-    return {tool["function"]["name"]: tool["function"].get("parameters", {}) for tool in tools}
+    return {tool["function"]["name"]: tool["function"].get("parameters") or {} for tool in tools}
+
+
+def _draft(schema: Any) -> Any:
+    """The validator for the draft that a schema names, or else for the latest."""
+    from jsonschema.validators import Draft202012Validator, validator_for
+
+    named = isinstance(schema, dict) and isinstance(schema.get("$schema"), str)
+    return validator_for(schema, default=Draft202012Validator) if named else Draft202012Validator
