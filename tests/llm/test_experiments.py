@@ -70,7 +70,7 @@ def test_the_search_brackets_the_highest_rate(monkeypatch, tmp_path, capacity):
         rate = point.load.rate
         latency_ms = 200 if rate <= capacity or not capacity else 5000
         figures = {"slo_attainment": float(rate <= capacity), "completed": 100, "e2e_ms": {"mean": latency_ms}}
-        return figures | {"requests": [{"scheduled_s": 100 / rate}]}
+        return figures | {"failures": {}, "requests": [{"scheduled_s": 100 / rate}]}
 
     monkeypatch.setattr(bench.Bench, "measure", measure)
     found = find_max_rate(Server("localhost:1"), SMALL, Load(slo={"ttft": 100}), out=tmp_path)
@@ -80,6 +80,17 @@ def test_the_search_brackets_the_highest_rate(monkeypatch, tmp_path, capacity):
         assert found["failed_rate"] is None and "Send more requests" in found["note"]
     else:
         assert found["max_rate"] <= capacity < found["failed_rate"] <= 1.1 * found["max_rate"]
+
+
+def test_the_search_goes_below_a_servers_rate_limit(monkeypatch, tmp_path):
+    def measure(self, point):
+        served = min(100, round(100 * 0.3 / point.load.rate))
+        figures = {"slo_attainment": served / 100, "completed": served, "failures": {"http_429": 100 - served}}
+        return figures | {"e2e_ms": {"mean": 200}, "requests": [{"scheduled_s": 100 / point.load.rate}] * 100}
+
+    monkeypatch.setattr(bench.Bench, "measure", measure)
+    found = find_max_rate(Server("localhost:1"), SMALL, Load(slo={"ttft": 100}), out=tmp_path)
+    assert found["max_rate"] == pytest.approx(0.3, rel=0.1)
 
 
 def test_the_search_from_the_command_line(fake, cli, tmp_path):
@@ -107,4 +118,10 @@ def test_the_study_changes_one_thing_at_a_time(stand_ins, monkeypatch, tmp_path)
 def test_the_study_checks_the_context_first(stand_ins, tmp_path):
     with pytest.raises(HarnessError, match="context must be at least 756"):
         study(Engine("vllm", "m", context=512), out=tmp_path)
+    assert not stand_ins.starts
+
+
+def test_the_study_checks_the_settings_that_it_varies_first(stand_ins, tmp_path):
+    with pytest.raises(HarnessError, match="prefix_cache cannot be set beside your own --config"):
+        study(Engine("trtllm", "m", extra_args=["--config", "mine.yaml"]), out=tmp_path)
     assert not stand_ins.starts

@@ -123,6 +123,7 @@ def study(
         read_early(talk)
     plans = [_Plan(target, sizes, base, talk, Load(warmup=2)) for target in checked(targets)]
     points = [point for plan in plans for name in only or EXPERIMENTS for point in EXPERIMENTS[name](plan)]
+    checked([point.target for point in points])  # with the settings that the experiments change
     for point in points:
         _check_context(point)
     # Starting an engine takes minutes, so each engine's points run together.

@@ -104,7 +104,8 @@ def _ending(result: Result, met: float | None, missed: float | None, tolerance: 
     if met and records[-1]["scheduled_s"] < latency_s / 2:
         return "It met the target even with all requests arriving together. Send more requests to find the limit."
     # Rate times latency is the share of requests that find the server busy. If that is far below the share that
-    # missed the target, waiting is not the cause.
-    if missed and missed * latency_s < (1 - result["slo_attainment"]) / 2:
+    # missed the target, waiting is not the cause. A rate limit refuses requests that never overlap, so it is left out.
+    limited = result["failures"].get("http_429", 0) / len(records)
+    if missed and missed * latency_s < (1 - result["slo_attainment"] - limited) / 2:
         return "It missed the target even with requests that seldom overlapped, so a lower rate will not meet it."
     return None
