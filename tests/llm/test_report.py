@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from simsearch.llm import Load, Workload, report, run
+from simsearch.llm import Engine, Load, Workload, report, run
+from simsearch.llm._engines.settings import recorded
 from simsearch.llm._report.compare import differences
 
 HOSTILE = '"><script>alert(1)</script><img src=x onerror=alert(2)> $\\frac$ \x01 模型 \ud800'
@@ -57,6 +58,21 @@ def test_runs_that_differ_are_flagged(result, tmp_path, path, value, note):
     place[path[-1]] = value
     report([result, other], tmp_path / "report.html")
     assert f"Not like for like. {note}" in parse(tmp_path / "report.html")[1]
+
+
+def test_extra_arguments_and_variables_are_part_of_the_set_up(result):
+    def started(**settings):
+        return result | {"settings": result["settings"] | {"engine": recorded(Engine("vllm", "m", **settings))}}
+
+    assert differences([started(), started(executable="/opt/vllm", extra_args=[])]) == []
+    (note,) = differences([started(), started(extra_args=["--kv-cache-dtype", "fp8"], env={"OMP_NUM_THREADS": "1"})])
+    assert "--kv-cache-dtype" in note and "OMP_NUM_THREADS" in note
+
+
+@pytest.mark.parametrize(("key", "value"), [("varied", 5), ("model", ["a"]), ("engine", {})])
+def test_a_damaged_label_is_named(result, cli, tmp_path, key, value):
+    (tmp_path / "run.json").write_text(json.dumps(result | {key: value}))
+    assert f"run.json is damaged: '{key}'" in cli("report", tmp_path, "-o", tmp_path / "page.html").stderr
 
 
 def test_a_run_in_which_everything_failed_can_be_reported(fake, tmp_path):

@@ -92,3 +92,7 @@ def _check_form(file: Path, result: Result) -> None:
             raise HarnessError(f"{file} is damaged: {key!r} is missing or of the wrong type")
         if isinstance(example, int | float) and not isinstance(result[key], int | float | None):
             raise HarnessError(f"{file} is damaged: {key!r} is not a number")
+    labels = {"varied": dict, **dict.fromkeys(("tool", "engine", "model", "precision", "experiment"), str)}
+    for key, kind in labels.items():
+        if result[key] is not None and not isinstance(result[key], kind):
+            raise HarnessError(f"{file} is damaged: {key!r} is of the wrong type")

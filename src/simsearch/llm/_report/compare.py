@@ -9,7 +9,7 @@ from .columns import pick
 
 # A path is no identity: the data set has its digest, and any tokenizer of the model counts alike.
 _NOT_COMPARED = {"dataset", "tokenizer", "warmup", "timeout"}
-_ENGINE_SETTINGS = ("context", "max_running", "prefix_cache", "memory_fraction", "tensor_parallel")
+_ENGINE_SETTINGS = ("context", "max_running", "prefix_cache", "memory_fraction", "tensor_parallel", "extra_args", "env")
 
 
 def differences(results: Sequence[Result]) -> list[str]:
