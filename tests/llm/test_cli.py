@@ -1,9 +1,11 @@
 import asyncio
 import json
+import os
 import signal
 import socket
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -38,6 +40,38 @@ def test_the_key_from_the_environment_and_json_on_standard_output(fake, cli, mon
     assert "--api-key is needed" in cli(*args).stderr
     monkeypatch.setenv("SIMSEARCH_API_KEY", "hush")
     assert json.loads(cli(*args).stdout)["model"] == "fake"
+
+
+def test_warnings_are_printed_beside_json_on_standard_output(fake, cli):
+    fake.behave(most_tokens=2)
+    done = cli("run", "--url", fake.url, "--requests", 1, "--json", "-")
+    assert json.loads(done.stdout)["completed"] == 1 and "shorter than requested" in done.stderr
+
+
+def test_a_spacing_without_a_rate_is_remarked(fake, cli):
+    args = ("run", "--url", fake.url, "--requests", 1, "--arrival", "constant")
+    assert "--arrival has no effect" in cli(*args).stderr
+    assert "--arrival" not in cli(*args, "--rate", 5).stderr
+
+
+def test_the_result_does_not_replace_the_data_set(fake, cli, tmp_path):
+    path = tmp_path / "prompts.json"
+    path.write_text('{"prompt": "a"}')
+    done = cli("run", "--url", fake.url, "--workload", "jsonl", "--dataset", path, "--json", path)
+    assert (done.returncode, path.read_text()) == (2, '{"prompt": "a"}') and "would overwrite" in done.stderr
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_result_that_cannot_be_written_is_still_shown(fake, cli):
+    done = cli("run", "--url", fake.url, "--requests", 1, "--json", "/dev/full")
+    assert done.returncode == 2 and "cannot write /dev/full" in done.stderr and "TTFT" in done.stdout
+
+
+@pytest.mark.parametrize("output", [(), ("--json", "-")])
+def test_a_closed_pipe_ends_the_command_quietly(fake, spawn, output):
+    child = spawn("run", "--url", fake.url, "--requests", 1, *output)
+    child.stdout.close()
+    assert child.wait(60) == 141 and "Error" not in child.stderr.read()
 
 
 def test_a_name_the_server_does_not_list_is_remarked(fake, cli):
@@ -121,3 +155,27 @@ def test_the_api_is_complete_and_works_inside_an_event_loop(fake):
         return simsearch.llm.run(fake.behave(), simsearch.llm.Workload(requests=2))
 
     assert asyncio.run(notebook())["completed"] == 2
+
+
+def test_an_interruption_inside_an_event_loop_stops_the_requests(fake, eventually):
+    server = fake.behave(faults=[None, "stall", None])
+
+    def interrupt():
+        eventually(lambda: len(fake.prompts) == 2)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    async def notebook():
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # as a notebook's kernel does for each cell
+        threading.Thread(target=interrupt).start()
+        with pytest.raises(KeyboardInterrupt) as raised:
+            simsearch.llm.run(
+                server, simsearch.llm.Workload(requests=3), simsearch.llm.Load(concurrency=1, warmup=0, timeout=30)
+            )
+        return raised.value.result
+
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        result = asyncio.run(notebook())
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert (result["completed"], result["failed"], len(fake.prompts)) == (1, 0, 2)

@@ -50,7 +50,10 @@ def write_text(path: PathLike, text: str) -> None:
     check_writable(path)
     data = text.encode(errors="replace")
     if Path(path).exists() and not Path(path).is_file():
-        Path(path).write_bytes(data)  # a device or a pipe must not be replaced
+        try:
+            Path(path).write_bytes(data)  # a device or a pipe must not be replaced
+        except OSError as error:
+            raise HarnessError(f"cannot write {path}: {error.strerror}") from None
         return
     target = Path(path).resolve()
     partial = target.with_name(f".{target.name}.{os.getpid()}.part")

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import signal
 import sys
 import threading
@@ -22,7 +23,12 @@ def main(argv: list[str]) -> int:
 
         args = parse(argv)
         with _as_command():
-            return int(args.handler(args))
+            status = int(args.handler(args))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as when piped into `head`; without the dup2, the flush at exit would fail again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except SystemExit as stop:  # argparse's, after it has printed help or a mistake
         return int(stop.code or 0)
     except ModuleNotFoundError as error:

@@ -52,8 +52,6 @@ def show_result(result: Result) -> None:
         if not title.endswith(" ms") and (value := pick(result, path)) is not None:
             say(f"  {title:<18}{show(value):>10}")
     show_table(["ms", *STATISTICS], ([title, *map(result[key].get, STATISTICS)] for title, key in LATENCIES.items()))
-    for warning in result["warnings"]:
-        warn(warning)
 
 
 def show_results(results: Sequence[Result]) -> None:

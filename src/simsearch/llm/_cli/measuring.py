@@ -17,7 +17,7 @@ from .._native.run import native
 from .._report.page import report
 from .._results import Result, load_results
 from .._server import Server
-from .display import say, show_differences, show_result, show_results
+from .display import say, show_differences, show_result, show_results, warn
 from .options import load_from, split, targets_from, workload_from
 
 
@@ -25,7 +25,7 @@ def run_command(args: Namespace) -> int:
     (target,), workload, load = targets_from(args), workload_from(args), load_from(args)
     if args.dry_run:
         return _dry_run([target])
-    check_output(args.json)
+    _check_run(args)
     try:
         return _deliver(run(target, workload, load), args.json)
     except Interrupted as interruption:
@@ -41,7 +41,7 @@ def native_command(args: Namespace) -> int:
         if isinstance(target, Engine) and (args.tool or target.name) == "trtllm":
             raise SettingError("dry_run", "prints a server's command, and trtllm-bench starts no server")
         return _dry_run([target])
-    check_output(args.json)
+    _check_run(args)
     tool_args = split("tool_args", args.tool_args)
     result = native(target, workload, load, tool=args.tool, executable=args.tool_executable, tool_args=tool_args)
     return _deliver(result, args.json)
@@ -103,11 +103,24 @@ def write_output(path: str | None, value: object) -> bool:
     return path != "-"
 
 
+def _check_run(args: Namespace) -> None:
+    check_output(args.json)
+    if args.json and args.dataset and Path(args.json).resolve() == Path(args.dataset).resolve():
+        raise SettingError("json", f"would overwrite the data set {args.dataset}")
+    if args.arrival and not args.rate:
+        warn("--arrival has no effect without --rate.")
+
+
 def _deliver(result: Result, path: str | None) -> int:
-    if write_output(path, result):
-        show_result(result)
-        if path is not None:
-            say(f"Wrote {path}")
+    try:
+        write_output(path, result)
+    finally:  # a full disk should not cost the figures too
+        if path != "-":
+            show_result(result)
+        for warning in result["warnings"]:
+            warn(warning)
+    if path not in (None, "-"):
+        say(f"Wrote {path}")
     return _status([result])
 
 

@@ -102,5 +102,10 @@ def complete(work: Coroutine[Any, Any, _T]) -> _T:
         running = asyncio.get_running_loop()
     if running is None:
         return asyncio.run(work)
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, work).result()
+    with contextlib.closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
+        task = loop.create_task(work)
+        try:
+            return thread.submit(loop.run_until_complete, task).result()
+        finally:
+            # Ctrl-C reaches only this thread, which would otherwise wait while the other sent every request.
+            loop.call_soon_threadsafe(task.cancel)
