@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -137,6 +138,82 @@ def test_no_request_is_lost_when_models_contend(stand_ins, gateway):
         assert list(threads.map(lambda name: text(stream(process, name)), "abc" * 6)) == [" word" * 5] * 18
 
 
+def queued(process, threads, name, eventually):
+    """Fills a model's queue of three behind a running request. The refusal of a fourth shows that they are in."""
+    asked = [threads.submit(lambda: text(stream(process, name))) for _ in range(4)]
+    (refused,) = eventually(lambda: [future for future in asked if future.done()])
+    assert isinstance(refused.exception(), openai.RateLimitError)
+    return [future for future in asked if future is not refused]
+
+
+def test_a_switch_serves_the_old_engines_queue_first(stand_ins, gateway, eventually):
+    process = gateway({"a": model("a", {"faults": ["pause"]}, max_in_flight=1, max_queue=3), "b": model("b")})
+    running = stream(process, "a")
+    with ThreadPoolExecutor(5) as threads:
+        asked = queued(process, threads, "a", eventually)
+        asked.append(threads.submit(lambda: text(stream(process, "b"))))
+        eventually(lambda: process.stderr.readline().startswith("Stopping a"))
+        stand_ins.server().call("/release", {})
+        assert text(running) == asked[-1].result() == " word" * 5
+        eventually(lambda: len(stand_ins.starts) > 2 or all(future.done() for future in asked))
+        process.terminate()  # a second engine for a would pause again
+    assert [start["model"] for start in stand_ins.starts] == ["org/a", "org/b"]
+    assert [future.result() for future in asked] == [" word" * 5] * 4
+
+
+@pytest.mark.parametrize("ending", ["killed", "cut off"])
+def test_the_queue_of_an_engine_that_ends_goes_to_the_next_one(stand_ins, gateway, eventually, ending):
+    models = {"a": model("a", {"faults": ["pause"]}, max_in_flight=1, max_queue=3), "b": model("b")}
+    process = gateway(models, drain_timeout=0.2)
+    running = stream(process, "a")
+    with ThreadPoolExecutor(4) as threads:
+        asked = queued(process, threads, "a", eventually)
+        if ending == "killed":
+            os.kill(stand_ins.starts[0]["pid"], signal.SIGKILL)
+        else:
+            assert text(stream(process, "b")) == " word" * 5
+        with pytest.raises(openai.APIError, match="stopped before"):
+            text(running)
+        for _ in range(2):
+            eventually(lambda: process.stderr.readline().startswith("a is ready"))
+        stand_ins.server().call("/release", {})
+        assert [future.result() for future in asked] == [" word" * 5] * 3
+
+
+def test_a_silent_engine_is_kept_while_it_answers_and_replaced_once_frozen(stand_ins, gateway):
+    process = gateway({"a": model("a", {"faults": [None, "stall"]})}, timeout=3)
+    assert text(stream(process, "a")) == " word" * 5
+    with pytest.raises(openai.APIError, match="was silent for 3 s") as silence:
+        text(stream(process, "a"))
+    assert silence.value.code == "engine_timeout"
+    assert text(stream(process, "a")) == " word" * 5 and len(stand_ins.starts) == 1
+
+    os.kill(stand_ins.starts[0]["pid"], signal.SIGSTOP)
+    with pytest.raises(openai.InternalServerError, match="was silent for 3 s"):
+        stream(process, "a")
+    os.kill(stand_ins.starts[0]["pid"], signal.SIGCONT)  # so that stopping it takes no grace period
+    assert text(stream(process, "a")) == " word" * 5 and len(stand_ins.starts) == 2
+
+
+def test_a_client_that_stops_reading_loses_its_place(stand_ins, gateway, eventually):
+    process = gateway({"a": model("a", {"tokens_per_chunk": 200, "most_tokens": 10**9}, max_in_flight=1)}, timeout=3)
+    text(stream(process, "a"))
+    body = json.dumps({"model": "a", "prompt": "x", "stream": True, "max_tokens": 10**9}).encode()
+    with socket.create_connection(("127.0.0.1", urlsplit(process.url).port)) as deaf:
+        deaf.sendall(b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\n")
+        deaf.sendall(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
+        eventually(lambda: stand_ins.server().state["cancelled"] == 1)
+        assert text(stream(process, "a")) == " word" * 5
+
+
+def test_an_engine_gets_the_key_that_its_environment_gives_it(stand_ins, gateway, monkeypatch):
+    monkeypatch.setenv("VLLM_API_KEY", "inherited")
+    process = gateway({"a": model("a"), "b": model("b", env={"VLLM_API_KEY": "own"})})
+    for name, key in (("a", "inherited"), ("b", "own")):
+        assert text(stream(process, name)) == " word" * 5
+        assert stand_ins.server().state["keys"] == [f"Bearer {key}"]
+
+
 def test_an_idle_engine_is_stopped_and_started_again(stand_ins, gateway, eventually):
     process = gateway({"a": model("a", {"tpot": 0.2}, idle_timeout=0.1)})
     for starts in (1, 2):
@@ -219,6 +296,9 @@ def test_a_mistake_in_the_config_names_its_key(stand_ins, tmp_path, toml, messag
 def test_the_config_takes_its_key_from_the_environment_and_paths_from_beside_it(stand_ins, tmp_path, monkeypatch):
     monkeypatch.setenv("GATEWAY_KEY", "hush")
     (tmp_path / "m").mkdir()
-    (tmp_path / "gateway.toml").write_text('host = "0.0.0.0"\napi_key_env = "GATEWAY_KEY"\n' + A, encoding="utf-8-sig")
+    (tmp_path / "vllm").mkdir()  # the engine's virtual environment, say, and not its program
+    (tmp_path / "gateway.toml").write_text(
+        'host = "0.0.0.0"\napi_key_env = "GATEWAY_KEY"\n' + A + 'executable = "vllm"', encoding="utf-8-sig"
+    )
     config = read_config(tmp_path / "gateway.toml")
     assert (config.api_key, config.models["a"].engine.model) == ("hush", str(tmp_path / "m"))

@@ -3,8 +3,8 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from .config import Route
 
@@ -25,13 +25,20 @@ class Admission:
         """Seconds until a full queue has gone through, at the recent pace."""
         return max(1, math.ceil(self._service_s * self._route.max_queue / self._route.max_in_flight))
 
-    @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        """Counts a request from its arrival to its end."""
         self._admitted += 1
         try:
-            async with self._slots:
-                began = time.monotonic()
-                yield
-                self._service_s += (time.monotonic() - began - self._service_s) / 8
+            yield
         finally:
             self._admitted -= 1
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[bool]:
+        """A slot in flight. Yields whether the request had to queue for it."""
+        queued = self._slots.locked()
+        async with self._slots:
+            began = time.monotonic()
+            yield queued
+            self._service_s += (time.monotonic() - began - self._service_s) / 8

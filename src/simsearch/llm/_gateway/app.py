@@ -20,11 +20,11 @@ from .._engines.adapter import HOST
 from .._errors import EngineError, HarnessError
 from .._files import PathLike
 from .._measure.client import allow_many_sockets
-from .._server import is_loopback
+from .._server import headers, is_loopback
 from .admission import Admission
 from .config import Config, read_config
 from .pool import Pool
-from .relay import UPSTREAM_ERRORS, error_response, notice_death, relay
+from .relay import UPSTREAM_ERRORS, diagnose, error_response, relay
 
 _log = logging.getLogger("simsearch.llm")
 _ROUTES = ("/v1/completions", "/v1/chat/completions", "/v1/embeddings")
@@ -76,7 +76,7 @@ class Gateway:
         if admission.full:
             retry = {"Retry-After": str(admission.retry_after)}
             return error_response(429, "rate_limit_exceeded", f"The queue for {name} is full.", retry)
-        async with admission.turn():
+        with admission.place():
             try:
                 return await self._forward(request, name, body)
             except EngineError as error:
@@ -85,21 +85,26 @@ class Gateway:
     async def _forward(self, request: web.Request, name: str, body: dict[str, Any]) -> web.StreamResponse:
         # Ollama matches keys without regard to case, so "Model" would choose any model in its store.
         fields = {key: value for key, value in body.items() if key.lower() != "model"}
-        for _ in range(2):
-            async with self.pool.lease(name) as instance:
-                data = json.dumps({**fields, "model": instance.server.model})
-                url = instance.server.url + request.path
+        tries = 2
+        while tries:
+            # The lease comes first, so that a switch serves this model's queue too. In the other order, two models
+            # with queues would take turns, and pay for a start after every few requests.
+            async with self.pool.lease(name) as instance, self._admissions[name].turn() as queued:
+                if queued and not instance.serving:
+                    continue
+                tries -= 1
+                server, timeout = instance.server, self._config.timeout
+                data = json.dumps({**fields, "model": server.model})
+                url = server.url + request.path
                 try:
-                    async with self._session.post(url, data=data, allow_redirects=False) as upstream:
-                        return await relay(request, upstream, name, instance)
+                    async with self._session.post(
+                        url, data=data, headers=headers(server), allow_redirects=False
+                    ) as upstream:
+                        return await relay(request, upstream, name, instance, timeout)
                 except aiohttp.ClientConnectorError:
-                    instance.open = False  # it never saw the request, so a new engine may have it
-                except asyncio.TimeoutError:
-                    message = f"The engine for {name} was silent for {self._config.timeout:g} s."
-                    return error_response(504, "engine_timeout", message)
-                except UPSTREAM_ERRORS:
-                    await notice_death(instance)
-                    break
+                    instance.retire()  # it never saw the request, so a new engine may have it
+                except UPSTREAM_ERRORS as error:
+                    return error_response(*await diagnose(error, name, instance, timeout))
         return error_response(502, "engine_failed", f"The engine for {name} stopped before it replied.")
 
 
@@ -118,7 +123,7 @@ async def running(config: Config) -> AsyncIterator[Gateway]:
     async with aiohttp.ClientSession(
         # No pool limit, which would be a second, hidden queue, and no kept connections for an engine to close.
         connector=aiohttp.TCPConnector(limit=0, force_close=True),
-        headers={"Content-Type": "application/json", "Accept-Encoding": "identity"},
+        headers={"Accept-Encoding": "identity"},
         timeout=aiohttp.ClientTimeout(total=None, sock_read=config.timeout),
     ) as session:
         gateway = Gateway(config, session)

@@ -7,21 +7,48 @@ import time
 from collections.abc import AsyncIterator
 
 from .._engines.launch import Launched
+from .._engines.table import ADAPTERS
 from .._errors import EngineError
+from .._server import call
 from .config import Config
 
 _log = logging.getLogger("simsearch.llm")
 _SWEEP_S = 0.25
+_PROBE_S = 5
 
 
 class Instance:
     def __init__(self, server: Launched) -> None:
         self.server = server
         self.open = False  # whether it takes new requests
+        self._retired = False
         self.active = 0
         self.last_used = time.monotonic()
         self.drained = asyncio.Event()
         self.drained.set()
+
+    @property
+    def serving(self) -> bool:
+        """Whether a request that queued for it can still be sent."""
+        return not self._retired and self.server.alive
+
+    def retire(self) -> None:
+        self.open, self._retired = False, True
+
+    async def retire_if_frozen(self) -> None:
+        """After a silence. An engine that is only slow still answers its health check."""
+        route = ADAPTERS[self.server.engine.name].ready_route
+        with contextlib.suppress(OSError):
+            if (await asyncio.to_thread(call, self.server, route, timeout=_PROBE_S))[0] == 200:
+                return
+        self.retire()
+
+    async def drain(self, patience: float) -> None:
+        """Waits for its running and queued requests, until none has ended for `patience` seconds."""
+        began = time.monotonic()
+        while self.active and (left := max(began, self.last_used) + patience - time.monotonic()) > 0:
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self.drained.wait(), left)
 
     def hold(self) -> None:
         self.active += 1
@@ -127,10 +154,10 @@ class Pool:
         instance.open = False
         if instance.server.alive:
             _log.info("Stopping %s %s", name, reason)
-            with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(instance.drained.wait(), self._config.drain_timeout)
+            await instance.drain(self._config.drain_timeout)
         else:
             _log.error("%s: %s", name, instance.server.obituary())
+        instance.retire()
         await asyncio.to_thread(instance.server.stop)
         del self._loaded[name]
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 import aiohttp
 from aiohttp import web
@@ -30,7 +30,7 @@ def error_response(status: int, code: str, message: str, headers: Mapping[str, s
 
 
 async def relay(
-    request: web.Request, upstream: aiohttp.ClientResponse, name: str, instance: Instance
+    request: web.Request, upstream: aiohttp.ClientResponse, name: str, instance: Instance, timeout: float
 ) -> web.StreamResponse:
     field = b'"model":' + json.dumps(name).encode()
 
@@ -50,38 +50,52 @@ async def relay(
     # The last header keeps nginx, if it stands in front, from buffering.
     headers = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
     response = web.StreamResponse(headers=headers)
+
+    async def send(data: bytes) -> None:
+        # A client that stays connected and reads nothing would keep its place in flight for ever.
+        if request.transport is None:
+            raise ConnectionResetError
+        watchdog = asyncio.get_running_loop().call_later(timeout, request.transport.abort)
+        try:
+            await response.write(rename(data))
+        finally:
+            watchdog.cancel()
+
     with contextlib.suppress(ConnectionError):  # the client left; returning closes the engine's connection
         await response.prepare(request)
-        if not await _copy(upstream.content, response, rename):
+        if cause := await _copy(upstream.content, send):
             # Status 200 has gone out, and a stream that merely ends looks complete to a client.
-            await notice_death(instance)
-            error = error_body(502, "engine_failed", f"The engine for {name} stopped before the reply was complete.")
-            await response.write(b"\ndata: %b\n\n" % json.dumps(error).encode())
+            error = error_body(*await diagnose(cause, name, instance, timeout))
+            await send(b"\ndata: %b\n\n" % json.dumps(error).encode())
     return response
 
 
-async def _copy(stream: aiohttp.StreamReader, response: web.StreamResponse, rename: Callable[[bytes], bytes]) -> bool:
-    """Sends each line as soon as it is whole. Returns whether the stream reached its end mark."""
+async def _copy(stream: aiohttp.StreamReader, send: Callable[[bytes], Awaitable[None]]) -> Exception | None:
+    """Sends each line as soon as it is whole. Returns what kept the stream from reaching its end mark, if anything."""
     pending, done = b"", False
     while True:
         try:
             data = await stream.readany()
-        except UPSTREAM_ERRORS:
-            return done
+        except UPSTREAM_ERRORS as error:
+            return None if done else error
         if not data:
             if _DONE.match(pending):
-                await response.write(pending + b"\n\n")
-                return True
-            return done
+                await send(pending + b"\n\n")
+                return None
+            return None if done else EOFError()
         lines, newline, pending = (pending + data).rpartition(b"\n")
         if newline:
             done = done or bool(_DONE.search(lines))
-            await response.write(rename(lines + newline))
+            await send(lines + newline)
 
 
-async def notice_death(instance: Instance) -> None:
-    """A dying process closes its sockets just before it exits. The client's retry should find it gone."""
-    for _ in range(25):
+async def diagnose(cause: Exception, name: str, instance: Instance, timeout: float) -> tuple[int, str, str]:
+    """The status, code and message for a reply that broke off. The client's retry will not get a lost engine."""
+    if isinstance(cause, asyncio.TimeoutError):
+        await instance.retire_if_frozen()
+        return 504, "engine_timeout", f"The engine for {name} was silent for {timeout:g} s."
+    for _ in range(25):  # a dying process closes its sockets just before it exits
         if not instance.server.alive:
-            return
+            break
         await asyncio.sleep(0.02)
+    return 502, "engine_failed", f"The engine for {name} stopped before the reply was complete."
