@@ -90,7 +90,7 @@ def test_the_decode_floor_counts_what_a_token_reads(folder):
         ({"gpu_memory": 24, "concurrent": 64}, "vllm", "capacity", "one engine on a card"),
         ({"gpu_memory": 80, "concurrent": 64, "shared_prefix": True}, "sglang", "latency", "vLLM's prefix cache"),
         ({"gpu_memory": 24, "concurrent": 64, "gpus": 2}, "vllm", "latency", "replica on each"),
-        ({"gpu_memory": 24, "concurrent": 64, "gpus": 3}, "vllm", "latency", "do not divide"),
+        ({"gpu_memory": 24, "concurrent": 64, "gpus": 3}, "vllm", "latency", "--tensor-parallel-size 2"),
         ({"gpu_memory": 24, "concurrent": 60, "kv_dtype": "fp8"}, "vllm", "latency", "--kv-cache-dtype fp8"),
     ],
 )
@@ -102,11 +102,32 @@ def test_starting_points(folder, cli, situation, engine, limit, words):
     assert dry.stdout.splitlines()[0] == advice["launch_command"]
 
 
+def test_only_cards_that_divide_the_heads_are_counted(folder):
+    """Of 28 heads and 4 KV heads, 3 cards divide neither and 7 only the first. The engines refuse both."""
+    for cards, used in ((3, 2), (7, 4)):
+        advice, fewer = (advise(folder(), context=4096, concurrent=200, gpu_memory=24, gpus=n) for n in (cards, used))
+        assert all(advice[key] == fewer[key] for key in ("gpus", "fits", "max_concurrent", "launch_command"))
+        assert any(f"among {cards} cards" in note for note in advice["notes"])
+    too_large_for_two = advise(folder(), context=4096, concurrent=8, gpu_memory=8, gpus=3)
+    assert [too_large_for_two[key] for key in ("engine", "gpus", "fits")] == ["llamacpp", 3, True]
+    assert "memory is short on 2" in too_large_for_two["reasons"][0]
+
+
+@pytest.mark.parametrize(("name", "size"), [("model.safetensors", 100), ("weights", 1 << 25)])
+def test_a_file_of_weights_is_not_read_as_a_config(tmp_path, name, size):
+    with (tmp_path / name).open("wb") as file:
+        file.truncate(size)
+    with pytest.raises(HarnessError, match=r"neither a GGUF file nor a config\.json"):
+        advise(tmp_path / name, context=1, gpus=0)
+
+
 def test_the_text_form(folder, cli):
     shown = cli(
         "advise", "--model", folder() / "config.json", "--context", 65536, "--gpu-memory", 24, "--bandwidth", 936
     )
     assert all(words in shown.stdout for words in ("15.23 GB", "15.1 ms a token", "made for 32,768", "llama-server"))
+    shown = cli("advise", "--model", folder(), "--context", 1024, "--gpu-memory", 24)
+    assert "14.1 ms at 1,000 GB/s" in shown.stdout
 
 
 @pytest.mark.parametrize(
@@ -135,6 +156,49 @@ def test_measurements_overrule_the_rules(stand_ins, folder, cli, tmp_path):
     advice = json.loads(cli(*args, "--results", tmp_path / "sweep").stdout)
     assert (advice["engine"], advice["alternatives"], advice["basis"]) == ("trtllm", ["vllm"], "results")
     assert "trtllm-serve" in advice["launch_command"] and any("same model" in note for note in advice["notes"])
+
+
+@pytest.fixture
+def measured(fake, tmp_path):
+    """Makes results that differ from a real one in the figures that the adviser reads."""
+    (real,) = sweep(fake.behave(), Workload(requests=1, output_tokens=2), out=tmp_path / "sweep", concurrencies=[1])
+
+    def make(engine, users, speed, failed=0, waiting=0, kind="fixed"):
+        run = json.loads(json.dumps(real))
+        run |= {"engine": engine, "completed": 100 - failed, "failed": failed, "output_tokens_per_s": speed}
+        run["engine_metrics"] = {"waiting": {"mean": waiting}}
+        run["client"]["peak_in_flight"] = run["settings"]["load"]["concurrency"] = users
+        run["settings"]["workload"]["kind"] = kind
+        return run
+
+    return make
+
+
+def test_a_limit_measured_at_another_load_counts_only_where_it_carries_over(folder, measured):
+    def limit(concurrent, run):
+        return advise(folder(), context=8192, concurrent=concurrent, gpu_memory=24, results=[run])["limit"]
+
+    idle, queueing = measured("vllm", 8, 1), measured("vllm", 8, 1, waiting=5)
+    assert [limit(concurrent, idle) for concurrent in (2, 8, 64)] == ["latency", "latency", "capacity"]
+    assert [limit(concurrent, queueing) for concurrent in (2, 8, 12)] == ["latency", "capacity", "capacity"]
+
+
+def test_failures_at_the_load_asked_about_are_not_passed_over_in_silence(folder, measured):
+    results = [measured("vllm", 1, 50), measured("vllm", 8, 400, failed=40), measured("vllm", 999, 1, failed=99)]
+    advice = advise(folder(), context=1024, concurrent=8, gpu_memory=80, results=results)
+    assert advice["limit"] == "capacity"
+    assert [note for note in advice["notes"] if "failed" in note] == [
+        "vllm failed 40 of 100 requests with 8 at once, so that run does not count."
+    ]
+
+
+def test_results_of_the_workload_asked_about_come_first(folder, measured):
+    results = [measured("vllm", 8, 2), measured("sglang", 8, 1)]
+    results += [measured("vllm", 8, 3, kind="shared-prefix"), measured("sglang", 8, 4, kind="shared-prefix")]
+    for shared, engine in ((False, "vllm"), (True, "sglang")):
+        for order in (results, results[::-1]):
+            advice = advise(folder(), context=1024, concurrent=8, gpu_memory=80, shared_prefix=shared, results=order)
+            assert advice["engine"] == engine
 
 
 @pytest.mark.parametrize("kv_dtype", ["f16", "q8_0"])

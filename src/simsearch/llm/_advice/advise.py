@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from .._engines.settings import Engine
@@ -49,7 +50,17 @@ def advise(
     token_bytes = round(size.kv_elements * KV_BYTES[kv_dtype])
     choice = by_rules(size, machine, context * token_bytes, concurrent, shared_prefix)
     if results:
-        choice = by_results(results, name, concurrent)
+        choice = by_results(results, name, concurrent, shared_prefix)
+    sharded = replace(machine, gpus=_shards(size, machine.gpus))
+    if sharded != machine and choice.engine not in _GGUF_ENGINES:
+        uneven = f"Its {size.heads} heads and {size.kv_heads} KV heads do not divide among {machine.gpus} cards"
+        on_fewer = by_rules(size, sharded, context * token_bytes, concurrent, shared_prefix)
+        if results or on_fewer.engine not in _GGUF_ENGINES:
+            choice.notes.append(f"{uneven}, so this advice uses {sharded.gpus}.")
+            machine = sharded
+        else:
+            reason = f"{uneven}, and memory is short on {sharded.gpus}. llama.cpp splits layers among any number."
+            choice = Choice("llamacpp", [], [reason])
     # Tensor parallelism divides the cache by its heads, and copies it once the cards outnumber them.
     copies = 1 if choice.engine in _GGUF_ENGINES else max(1, machine.gpus // size.kv_heads)
     cache_bytes = max(0, machine.usable - size.weight_bytes)
@@ -93,6 +104,12 @@ def advise(
     }
 
 
+def _shards(size: Size, gpus: int) -> int:
+    """The most cards that tensor parallelism accepts: each gets whole heads, and KV heads or a copy of one."""
+    counts = range(1, min(gpus, size.heads) + 1)
+    return max((n for n in counts if not size.heads % n and not (size.kv_heads % n and n % size.kv_heads)), default=0)
+
+
 def _engine(
     name: str, model: str, machine: Machine, context: int, running: int, kv: str, quantization: str | None
 ) -> Engine:
@@ -129,8 +146,8 @@ def _notes(engine: Engine, model: str, size: Size, machine: Machine, shared_pref
         yield f"Each request is counted at full context. This engine takes only what is used{shared}, so more may fit."
     if machine.gpus > 1:
         yield "If the model fits on one card, test a replica on each against tensor parallelism."
-        if batching and size.heads % machine.gpus:
-            yield f"Its {size.heads} attention heads do not divide among {machine.gpus} cards: use fewer, or replicas."
+    if engine.name == "ollama":
+        yield "Ollama starts without the model: import it with `ollama create`. The sweep does that itself."
     if kv == ("q4_0" if batching else "fp8"):
         yield f"This engine has no {kv} cache. The command uses its nearest type, which is larger."
 

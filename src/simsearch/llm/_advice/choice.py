@@ -72,15 +72,20 @@ def _short_of_memory(size: Size, machine: Machine, request_bytes: int, alone: fl
     return reasons
 
 
-def by_results(results: Sequence[Result], model: str, concurrent: int) -> Choice:
+def by_results(results: Sequence[Result], model: str, concurrent: int, shared_prefix: bool) -> Choice:
     """The best engine among the runs whose load was nearest to the one asked about."""
-    sound = [run for run in results if run["engine"] and not run["interrupted"] and _users(run)]
-    sound = [run for run in sound if run["completed"] >= 19 * run["failed"] and run["completed"]]
+
+    def distance(run: Result) -> float:
+        return abs(math.log(_users(run) / concurrent))
+
+    finished = [run for run in results if run["engine"] and not run["interrupted"] and _users(run)]
+    sound = [run for run in finished if _is_sound(run)]
     if not sound:
         raise SettingError("results", "hold no finished run of a known engine in which 95% of the requests completed")
     # A run at a fixed rate shows the rate it was offered, not what the engine can do.
     sound = [run for run in sound if not pick(run, "settings.load.rate")] or sound
-    nearest = min(sound, key=lambda run: abs(math.log(_users(run) / concurrent)))
+    sound = [run for run in sound if (_kind(run) == "shared-prefix") == shared_prefix] or sound
+    nearest = min(sound, key=distance)
     rivals = [run for run in sound if _conditions(run) == _conditions(nearest)]
     timed = all(run["goodput_per_s"] is not None for run in rivals)
     measure, unit = ("goodput_per_s", "good requests/s") if timed else ("output_tokens_per_s", "output tokens/s")
@@ -92,14 +97,36 @@ def by_results(results: Sequence[Result], model: str, concurrent: int) -> Choice
     best, *others = ranked
     choice = Choice(best, others, [f"Measured with {_users(nearest)} requests at once, in {unit}: {figures}."])
     choice.notes += differences(list(ranked.values()))
+    failing = [run for run in finished if not _is_sound(run) and _kind(run) == _kind(nearest)]
+    failing = [run for run in failing if distance(run) <= distance(nearest)]
+    for run in failing:
+        lost = f"{run['failed']} of {run['failed'] + run['completed']} requests"
+        choice.notes.append(f"{run['engine']} failed {lost} with {_users(run)} at once, so that run does not count.")
     if not others:
-        choice.notes.append("Only one engine was measured at this load, so nothing was compared.")
+        choice.notes.append("Only one engine has a result at this load, so nothing was compared.")
     if PurePath(ranked[best]["model"]).name != PurePath(model).name:
         choice.notes.append(f"The measurement is of {ranked[best]['model']}. Check that this is the same model.")
-    kv, waiting = (pick(ranked[best], f"engine_metrics.{gauge}") for gauge in ("kv_usage.max", "waiting.mean"))
-    if waiting is not None:
-        choice.limit = "memory" if (kv or 0) >= 0.95 else "capacity" if waiting >= 1 else "latency"
+    overloaded = any(run["engine"] == best and _users(nearest) < _users(run) <= concurrent for run in failing)
+    choice.limit = "capacity" if overloaded else _measured_limit(ranked[best], concurrent)
     return choice
+
+
+def _kind(run: Result) -> object:
+    return pick(run, "settings.workload.kind")
+
+
+def _is_sound(run: Result) -> bool:
+    return bool(run["completed"] and run["completed"] >= 19 * run["failed"])
+
+
+def _measured_limit(run: Result, concurrent: int) -> str | None:
+    """Room to spare says nothing about a higher load, nor a queue about a lower one."""
+    kv, waiting = (pick(run, f"engine_metrics.{gauge}") for gauge in ("kv_usage.max", "waiting.mean"))
+    if waiting is None:
+        return None
+    limit = "memory" if (kv or 0) >= 0.95 else "capacity" if waiting >= 1 else "latency"
+    carries_over = concurrent <= _users(run) if limit == "latency" else concurrent >= _users(run)
+    return limit if carries_over else None
 
 
 def _users(run: Result) -> int:

@@ -55,7 +55,8 @@ def _show_advice(advice: dict[str, Any]) -> None:
         floor = f"{advice['decode_floor_ms']:.3g} ms a token alone, {advice['decode_floor_full_ms']:.3g} ms with every "
         floor += f"request at full context, at {advice['bandwidth_gb_s']:,.0f} GB/s"
     elif advice["max_concurrent"]:
-        floor = f"{gb('decode_bytes_per_token')} read for each token; give --bandwidth for the time"
+        floor = f"{gb('decode_bytes_per_token')} read for each token, which is "
+        floor += f"{advice['decode_bytes_per_token'] / 1e9:.3g} ms at 1,000 GB/s; give --bandwidth for this device"
     else:
         floor = "unknown while the model does not fit"
     count = f"{advice['gpus']} x " if advice["gpus"] > 1 else ""

@@ -2,12 +2,24 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 from .._errors import HarnessError
+from .._files import read_json
+
+_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".onnx")
+_LARGEST_CONFIG = 16 << 20
 
 
 def is_hub_name(model: str) -> bool:
     return bool(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model)) and not model.endswith((".gguf", ".json"))
+
+
+def read_model_config(path: Path) -> Any:
+    """A file of weights given by mistake is not read, since it may be larger than memory."""
+    if path.suffix in _WEIGHTS or path.stat().st_size > _LARGEST_CONFIG:
+        raise HarnessError(f"{path} is neither a GGUF file nor a config.json. Give the model's folder")
+    return read_json(path)
 
 
 def model_file(model: str, name: str, *, download: bool = True) -> Path:

@@ -3,9 +3,8 @@
 from typing import Any
 
 from .._errors import HarnessError
-from .._files import read_json
 from .gguf import is_gguf, read_header
-from .hub import model_file
+from .hub import model_file, read_model_config
 
 _SPELLINGS = {"bfloat16": "bf16", "float16": "f16", "fp16": "f16", "half": "f16", "float32": "f32", "fp32": "f32"}
 
@@ -20,7 +19,7 @@ def precision_of(model: str) -> str | None:
         path = model_file(model, "config.json", download=False)
         if is_gguf(path):
             return read_header(path).precision
-        config = read_json(path)
+        config = read_model_config(path)
     except HarnessError:
         return None
     return config_precision(config) if isinstance(config, dict) else None

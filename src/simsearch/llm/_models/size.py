@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import HarnessError, SettingError
-from .._files import read_json
 from .gguf import is_gguf, read_header
-from .hub import model_file
+from .hub import model_file, read_model_config
 from .parameters import count_parameters, whole
 from .precision import config_precision
 
@@ -48,7 +47,7 @@ def size_of(model: str, quantization: str | None = None) -> Size:
     if gguf and quantization:
         raise SettingError("quantization", "does not apply to a GGUF file, which has its own")
     try:
-        return _from_gguf(path) if gguf else _from_config(read_json(path), quantization)
+        return _from_gguf(path) if gguf else _from_config(read_model_config(path), quantization)
     except SettingError as error:
         raise HarnessError(f"cannot size {model}: {error}") from None
 
