@@ -235,5 +235,5 @@ def test_a_fuzzed_file_with_good_checksums_is_refused_or_works(edits, tmp_path):
 
 def test_a_path_that_ends_in_a_slash_is_refused(tmp_path):
     with pytest.raises(IsADirectoryError, match="names a folder"):
-        simsearch.Index([[1.0]]).save(f"{tmp_path}/missing/")
+        Index([[1.0]]).save(f"{tmp_path}/missing/")
     assert not list(tmp_path.iterdir())
