@@ -30,12 +30,24 @@ bool round_row(const Rows& rows, float* to) {
   return any;
 }
 
-void convert_row(const Rows& rows, float* to) {
+bool all_zero(const float* row, int64_t dim) {
+  return std::all_of(row, row + dim, [](float x) { return x == 0; });
+}
+
+void convert_row(const RowOps& ops, const Rows& rows, float* to) {
+  if (rows.type == Type::f64 && rows.dense()) {
+    ops.widen(rows.data, rows.type, rows.dim, to);
+    if (!all_zero(to, rows.dim)) return;  // otherwise the loop below tells whether it was zero before
+  }
   if (rows.type == Type::f32) {
     round_row<float>(rows, to);
+  } else if (rows.type == Type::i32) {
+    round_row<int32_t>(rows, to);
+  } else if (rows.type == Type::i64) {
+    round_row<int64_t>(rows, to);
   } else if (rows.type == Type::f64 || rows.type == Type::long_double) {
     const bool any = rows.type == Type::f64 ? round_row<double>(rows, to) : round_row<long double>(rows, to);
-    if (any && std::all_of(to, to + rows.dim, [](float x) { return x == 0; })) to[0] = NAN;
+    if (any && all_zero(to, rows.dim)) to[0] = NAN;
   } else {
     for (int64_t j = 0; j < rows.dim; ++j) {
       alignas(16) char element[16];
@@ -58,7 +70,7 @@ const RowOps& best_ops() {
 
 const float* read_row(const RowOps& ops, const Rows& rows, float* scratch) {
   if (!rows.dense() || !is_storable(rows.type)) {
-    convert_row(rows, scratch);
+    convert_row(ops, rows, scratch);
   } else if (rows.type == Type::f32 && uintptr_t(rows.data) % alignof(float) == 0) {
     return reinterpret_cast<const float*>(rows.data);
   } else {
@@ -72,7 +84,7 @@ void copy_row(const Rows& rows, char* to) {
   if (is_storable(rows.type) && rows.dense()) {
     memcpy(to, rows.data, rows.dim * size);
   } else if (storage_type(rows.type) == Type::f32) {
-    convert_row(rows, reinterpret_cast<float*>(to));
+    convert_row(best_ops(), rows, reinterpret_cast<float*>(to));
   } else {
     for (int64_t j = 0; j < rows.dim; ++j) fetch_element(rows, j, to + j * size);
   }

@@ -7,7 +7,7 @@
 namespace simsearch::cpu {
 
 struct RowOps {
-  // Adjacent elements of a storable type, at any alignment, to float32.
+  // Adjacent elements of a storable type or of float64, at any alignment, to float32.
   void (*widen)(const char* from, Type type, int64_t dim, float* to);
   Sums (*canonical_sums)(Metric metric, const float* query, const float* row, int64_t dim);
   // The sum of squares in the canonical order.

@@ -28,6 +28,9 @@ void widen(const char* from, Type type, int64_t dim, float* to) {
     case Type::u8:
       for (; j < dim; ++j) to[j] = uint8_t(from[j]);
       break;
+    case Type::f64:
+      for (; j < dim; ++j) to[j] = float(load<double>(from + 8 * j));
+      break;
     default:
       memcpy(to, from, 4 * dim);
   }
