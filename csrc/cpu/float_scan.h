@@ -73,9 +73,12 @@ SS_INLINE void float_panel(const Scan& scan, int query, int row) {
 
 void float_scan(const Scan& scan) {
   if (scan.panel == 1) {
-    for (int row = 0; row < quarter(scan); ++row) {
-      float_rows<true>(scan, 0, row);
-      for (int query = 1; query < scan.end_query; ++query) float_rows<false>(scan, query, row);
+    for (int first = scan.first_query; first < scan.end_query; first += kLanes) {
+      const int end = lesser(scan.end_query, first + kLanes);
+      for (int row = 0; row < quarter(scan); ++row) {
+        if (first == 0) float_rows<true>(scan, 0, row);
+        for (int query = greater(first, 1); query < end; ++query) float_rows<false>(scan, query, row);
+      }
     }
     return;
   }
@@ -84,7 +87,7 @@ void float_scan(const Scan& scan) {
   }
 }
 
-constexpr Scanner kFloatScanner{float_scan, kLanes, kFloatPanel};
+constexpr Scanner kFloatScanner{float_scan, kLanes, kFloatPanel, nullptr, 32};
 
 }  // namespace
 }  // namespace simsearch::cpu

@@ -15,9 +15,9 @@ Queries::Queries(const RowOps& ops, const Rows& all, int64_t first, int count)
   }
 }
 
-PackedQueries::PackedQueries(const Corpus& corpus, const float* centre, const RowOps& ops, const Scanner& scanner,
-                             const Queries& queries, Team& team)
-    : panel_(queries.count() <= scanner.few ? 1 : scanner.panel),
+PackedQueries::PackedQueries(const Corpus& corpus, int64_t rows, const float* centre, const RowOps& ops,
+                             const Scanner& scanner, const Queries& queries, Team& team)
+    : panel_(queries.count() <= scanner.few || rows <= scanner.few_rows ? 1 : scanner.panel),
       padded_(panel_ == 1 ? queries.count() : int(round_up(queries.count(), kQueryGroup))),
       bytes_(round_up(corpus.dim * (centre ? 1 : sizeof(float)), kQueryAlign)),
       packed_(padded_ * bytes_),

@@ -28,8 +28,8 @@ class Queries {
 // The queries scaled, coded where the scan is of the sketch, and interleaved into one scanner's panels.
 class PackedQueries {
  public:
-  // `centre` is null for a float32 scan.
-  PackedQueries(const Corpus& corpus, const float* centre, const RowOps& ops, const Scanner& scanner,
+  // `rows` of the corpus will be scanned. `centre` is null for a float32 scan.
+  PackedQueries(const Corpus& corpus, int64_t rows, const float* centre, const RowOps& ops, const Scanner& scanner,
                 const Queries& queries, Team& team);
 
   int padded_count() const { return padded_; }

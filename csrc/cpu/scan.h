@@ -39,6 +39,7 @@ struct Scanner {
   int panel;  // and more in panels of this many
   // For a kernel that cannot take all codes from -127 to 127: the smallest step it can take for this query.
   float (*least_step)(const float* v, int64_t dim) = nullptr;
+  int few_rows = 0;  // so few rows do not repay the interleaving, and any number of queries come plain
 };
 
 extern const Scanner kScalar, kAvx2, kAvx2Int8, kAvx512Int8, kAmxInt8, kNeon, kNeonInt8, kNeonDotInt8;

@@ -41,7 +41,7 @@ void similarity(const Search& search, float* out) {
   const int64_t size = std::clamp<int64_t>((2 << 20) / corpus.dim, 1, 256), blocks = ceil_div(corpus.count, block_rows);
   for (int64_t first = 0; first < search.queries.count; first += size) {
     const Queries queries(*kernel.ops, search.queries, first, int(std::min(size, search.queries.count - first)));
-    const PackedQueries packed(corpus, nullptr, *kernel.ops, *kernel.floats, queries, search.team);
+    const PackedQueries packed(corpus, corpus.count, nullptr, *kernel.ops, *kernel.floats, queries, search.team);
     const std::vector<float> cutoffs(packed.padded_count(), -kInfinity);
     const double nanoseconds = double(corpus.count) * (queries.count() + 8) * (3 + corpus.dim / 30.0);
     std::atomic<int64_t> next_block{0};

@@ -120,16 +120,19 @@ Batch::Batch(const Search& search, const float* centre, const Queries& queries, 
   chunk_stride_ = scattering_stride(chunks_);
   Team packers(threads);
   if (centre) {
-    coded_.emplace(corpus, centre, *search.kernel.ops, *search.kernel.sketch, queries, packers);
+    coded_.emplace(corpus, passing, centre, *search.kernel.ops, *search.kernel.sketch, queries, packers);
   } else {
-    floats_.emplace(corpus, nullptr, *search.kernel.ops, *search.kernel.floats, queries, packers);
+    floats_.emplace(corpus, passing, nullptr, *search.kernel.ops, *search.kernel.floats, queries, packers);
   }
 }
 
 const PackedQueries& Batch::float_queries() {
   std::lock_guard lock(floats_mutex_);
   Team alone(1);
-  if (!floats_) floats_.emplace(search_.corpus, nullptr, *search_.kernel.ops, *search_.kernel.floats, queries_, alone);
+  const Kernel& kernel = search_.kernel;
+  if (!floats_) {
+    floats_.emplace(search_.corpus, search_.filter.passing, nullptr, *kernel.ops, *kernel.floats, queries_, alone);
+  }
   return *floats_;
 }
 

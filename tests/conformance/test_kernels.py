@@ -47,6 +47,15 @@ def test_each_dimension(kernel, dim):
     check_kernel(kernel, q, x, 5)
 
 
+@pytest.mark.parametrize(
+    ("rows", "dim"), [(5, 19), (32, 19), (33, 19), pytest.param(30, 20_000, marks=pytest.mark.large)]
+)
+def test_many_queries_against_few_rows(kernel, rows, dim):
+    q, x = draw("gaussian", 75, rows, dim)
+    check_kernel(kernel, q, x, 3)
+    np.testing.assert_allclose(simsearch.similarity(q, x, kernel=kernel), true_scores(q, x, "cosine")[0], atol=1e-6)
+
+
 @pytest.mark.large
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("metric", METRICS)
