@@ -4,6 +4,7 @@ import functools
 import itertools
 import timeit
 
+import numpy as np
 import pytest
 
 import simsearch
@@ -38,13 +39,9 @@ def searches(q, x, host_q, host_x, index):
     )
 
 
-def test_auto_against_the_best_forced_choice(benchmark, note, tmp_path, monkeypatch):
-    torch = pytest.importorskip("torch")
-    if "cuda-int8" not in simsearch.kernels():
-        pytest.skip("needs an NVIDIA GPU")
-    monkeypatch.setenv("SIMSEARCH_CACHE_DIR", str(tmp_path))
-    benchmark.pedantic(simsearch.calibrate)
-    cells, skipped = [], []
+def gpu_cells():
+    import torch
+
     for dim in DIMS:
         all_q, all_x = torch.randn(max(QUERIES), dim, device="cuda"), torch.randn(max(ROWS), dim, device="cuda")
         host_q, host_x = all_q.cpu().numpy(), all_x.cpu().numpy()
@@ -52,22 +49,46 @@ def test_auto_against_the_best_forced_choice(benchmark, note, tmp_path, monkeypa
             index = simsearch.Index(host_x[:rows], copy=False)
             index.search(host_q[0], device="cuda")  # the copy is paid once, and is in no cell
             for count in QUERIES:
-                for where, work, search, kernels in searches(
-                    all_q[:count], all_x[:rows], host_q[:count], host_x[:rows], index
-                ):
-                    name = f"{where} {count} x {rows} x {dim}"
-                    slow = [kernel for kernel in kernels if predicted(work, kernel) > LIMIT]
-                    skipped += [f"{name} {kernel}" for kernel in slow]
-                    calls = {k: functools.partial(search, kernel=k) for k in [*kernels, "auto"] if k not in slow}
-                    times = {kernel: median_seconds(call, 0.01, once_over=0.25) for kernel, call in calls.items()}
-                    cells.append((times.pop("auto") / min(times.values()), name, times))
+                yield from searches(all_q[:count], all_x[:rows], host_q[:count], host_x[:rows], index)
+
+
+def cpu_cells():
+    """The float32 scan against sketching, on corpora of up to 2 GB."""
+    values = np.random.default_rng(0).standard_normal(500_000_000, dtype=np.float32)
+    for dim, rows, count in itertools.product(DIMS, ROWS, QUERIES):
+        if rows * dim <= len(values):
+            q, x = values[-count * dim :].reshape(-1, dim), values[: rows * dim].reshape(-1, dim)
+            search = functools.partial(simsearch.topk, q, x, device="cpu")
+            yield "host", _cost.Work(count, rows, dim, min(10, rows)), search, [BEST_CPU_FLOAT.name, BEST_CPU.name]
+
+
+@pytest.mark.parametrize("grid", [gpu_cells, cpu_cells])
+def test_auto_against_the_best_forced_choice(benchmark, note, tmp_path, monkeypatch, grid):
+    if grid is gpu_cells:
+        pytest.importorskip("torch")
+        if "cuda-int8" not in simsearch.kernels():
+            pytest.skip("needs an NVIDIA GPU")
+    monkeypatch.setenv("SIMSEARCH_CACHE_DIR", str(tmp_path))
+    benchmark.pedantic(simsearch.calibrate)
+    cells, skipped = [], []
+    for where, work, search, kernels in grid():
+        name = f"{where} {work.queries} x {work.rows} x {work.dim}"
+        slow = [kernel for kernel in kernels if predicted(work, kernel) > LIMIT]
+        skipped += [f"{name} {kernel}" for kernel in slow]
+        if slow == kernels:
+            continue
+        calls = {k: functools.partial(search, kernel=k) for k in [*kernels, "auto"] if k not in slow}
+        times = {kernel: median_seconds(call, 0.01, once_over=0.25) for kernel, call in calls.items()}
+        auto = times.pop("auto")
+        cells.append((auto / min(times.values()), name, {**times, "auto": auto}))
+    profile = _dispatch.profile()
     simsearch.configure()
     near = sum(ratio <= 1.25 for ratio, *_ in cells) / len(cells)
     note(f"of {len(cells)} cells, {near:.1%} are within 1.25x (target 95%); the worst is {max(cells)[0]:.2f}x (2x)")
     for ratio, name, times in itertools.takewhile(lambda cell: cell[0] > 1.25, sorted(cells, reverse=True)):
         note(f"  {ratio:.2f}x {name}: " + ", ".join(f"{kernel} {t * 1e3:.3g}" for kernel, t in times.items()))
     note(f"skipped, as predicted to take over {LIMIT} s: {'; '.join(skipped)}")
-    benchmark.extra_info.update(cells=cells, profile=_dispatch.profile())
+    benchmark.extra_info.update(cells=cells, profile=profile)
 
 
 def test_the_cost_of_choosing(benchmark, note):

@@ -18,6 +18,13 @@ py::list kernels() {
   return table;
 }
 
+// (few, panel, few_rows) of the scan that this kernel is named for; see Scanner.
+py::tuple grouping(int kernel) {
+  const cpu::Kernel& entry = cpu::kernels().at(kernel);
+  const cpu::Scanner& scanner = entry.sketch ? *entry.sketch : *entry.floats;
+  return py::make_tuple(scanner.few, scanner.panel, scanner.few_rows);
+}
+
 py::tuple top_k(const OwnedCorpus& corpus, const py::array& queries, py::handle mask, int64_t passing, int kernel,
                 int threads, int64_t k) {
   const Filter filter{data_of<uint32_t>(mask), passing};
@@ -63,6 +70,7 @@ PYBIND11_MODULE(_cpu, module) {
   bind_dlpack(module);
   module.def("instruction_sets", &simsearch::cpu::instruction_sets);
   module.def("kernels", &kernels);
+  module.def("grouping", &grouping);
   module.def("top_k", &top_k);
   module.def("range_search", &range_search);
   module.def("similarity", &similarity);

@@ -45,6 +45,7 @@ CPU_KERNELS = _table(_cpu.kernels())
 _RUNNABLE = [kernel for kernel in CPU_KERNELS.values() if not kernel.obstacle]
 BEST_CPU = _RUNNABLE[-1]
 BEST_CPU_FLOAT = [kernel for kernel in _RUNNABLE if not kernel.sketch][-1]
+CPU_ROUTES = {"floats": BEST_CPU_FLOAT, "sketching": BEST_CPU, "index": BEST_CPU}  # as the cost model names them
 
 
 class Backend:

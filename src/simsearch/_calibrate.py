@@ -3,12 +3,12 @@
 import itertools
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from . import _cost, _profiles
-from ._backends import BEST_CPU, BEST_CPU_FLOAT, first_gpu
+from ._backends import CPU_ROUTES, first_gpu
 from ._cost import Profile, Rates, Work
 from ._dispatch import gpu_route
 from ._dtypes import Array
@@ -27,6 +27,7 @@ _SMALL = ((1, 16, 256), (1, 1000, 256), (8, 2, 4096), (8, 200, 2048), (1, 200, 2
 _MIDDLE = ((1, 30_000, 512), (1, 190_000, 512), (16, 30_000, 512), (128, 4000, 512), (1024, 300, 256))
 _MANY_QUERIES = ((128, 2, 2048), (1024, 2, 1024), (128, 200, 1024))
 _SHAPES = (*_SMALL, *_MIDDLE, *_MANY_QUERIES)
+_ON_CPU = ((4, 30_000, 512), (4, 60_000, 64), (32, 30_000, 64))  # for the rates that only it has
 _LARGE = ((32, 190_000, 512), (1024, 30_000, 512))
 
 Shape = tuple[int, int, int]
@@ -36,20 +37,19 @@ Sample = tuple[Work, float]
 def fit(samples: Sequence[tuple[Sequence[float], float]]) -> Rates:
     """The rates, none negative, that predict these nanoseconds with the least relative error."""
     table = np.array([np.array(quantities, float) / time for quantities, time in samples])
-    scale = np.maximum(table.max(axis=0), 1e-300)
+    scale = table.max(axis=0)
     best, least = np.zeros(table.shape[1]), np.inf
-    for used in map(np.array, itertools.product([False, True], repeat=table.shape[1])):
+    # A quantity that no sample has keeps a rate of 0.
+    for used in map(np.array, itertools.product(*([False, True] if most else [False] for most in scale))):
         rates = np.zeros(table.shape[1])
         if used.any():
-            rates[used] = np.linalg.lstsq((table / scale)[:, used], np.ones(len(table)), rcond=None)[0] / scale[used]
+            rates[used] = (
+                np.linalg.lstsq(table[:, used] / scale[used], np.ones(len(table)), rcond=None)[0] / scale[used]
+            )
         error = float(np.square(table @ rates - 1).sum())
         if (rates >= 0).all() and error < least:
             best, least = rates, error
     return Rates(*best.tolist())
-
-
-def _fitted(samples: list[Sample], route: str, on_gpu: bool) -> Rates:
-    return fit([(_cost.quantities(work, route, on_gpu), seconds * 1e9) for work, seconds in samples])
 
 
 class _Bench:
@@ -68,21 +68,29 @@ class _Bench:
             self._indexes[shape[1:]] = Index(rows, copy=False)
         return lambda: self._indexes[shape[1:]].search(queries, K, kernel=kernel, threads=threads)
 
-    def measure(self, route: str, kernel: str, threads: int, shapes: Sequence[Shape]) -> Iterator[Sample]:
-        for shape in shapes:
-            seconds = median_seconds(self.search(route, kernel, threads, shape), _BUDGET)
-            yield Work(*shape, K, indexed=route == "index"), seconds
+    def measure(self, route: str, kernel: str, threads: int, shape: Shape) -> Sample:
+        seconds = median_seconds(self.search(route, kernel, threads, shape), _BUDGET)
+        return Work(*shape, K, indexed=route == "index"), seconds
+
+
+def _cpu_rates(bench: _Bench, profile: Profile, threads: int, shapes: Sequence[Shape]) -> dict[str, Rates]:
+    samples: dict[str, list[tuple[Rates, float]]] = {route: [] for route in CPU_ROUTES}
+    # The routes take turns, so that a drift in the machine's speed favours none of them.
+    for shape, (route, kernel) in itertools.product(shapes, CPU_ROUTES.items()):
+        work, seconds = bench.measure(route, kernel.name, threads, shape)
+        samples[route].append((_cost.cpu_quantities(work, route, profile.grouping[route]), seconds * 1e9))
+    return {route: fit(timed) for route, timed in samples.items()}
 
 
 def _measure_cpu(bench: _Bench, profile: Profile, threads: int) -> Profile:
-    kernels = {"floats": BEST_CPU_FLOAT.name, "sketching": BEST_CPU.name, "index": BEST_CPU.name}
-    alone, together = {}, {}
-    for route, kernel in kernels.items():
-        alone[route] = together[route] = _fitted(list(bench.measure(route, kernel, 1, _SHAPES)), route, False)
-        if threads > 1:
-            shapes = _SHAPES[2:] + _LARGE[: 2 if threads > 4 else 0]
-            together[route] = _fitted(list(bench.measure(route, kernel, threads, shapes)), route, False)
+    alone = together = _cpu_rates(bench, profile, 1, _SHAPES + _ON_CPU)
+    if threads > 1:
+        together = _cpu_rates(bench, profile, threads, _SHAPES[2:] + _ON_CPU + (_LARGE if threads > 4 else ()))
     return profile._replace(threads=threads, cpu=alone, team=together)
+
+
+def _gpu_rates(samples: Iterable[Sample], route: str) -> Rates:
+    return fit([(_cost.gpu_quantities(work, route), seconds * 1e9) for work, seconds in samples])
 
 
 def _measure_gpu(bench: _Bench, profile: Profile, gpu: Gpu, threads: int) -> Profile:
@@ -90,10 +98,10 @@ def _measure_gpu(bench: _Bench, profile: Profile, gpu: Gpu, threads: int) -> Pro
     shapes = (*_SHAPES, *_LARGE, (1024, 190_000, 512))
     rates = {}
     for route, kernel in (("streamed floats", floats), ("streamed sketching", sketch), ("index", sketch)):
-        rates[route] = _fitted(list(bench.measure(route, kernel, threads, shapes)), route, True)
+        rates[route] = _gpu_rates([bench.measure(route, kernel, threads, shape) for shape in shapes], route)
     # An index's float32 scan is the one that a corpus on the device gets. Sketching that corpus reads it once more.
-    resident = [(work._replace(indexed=False), t) for work, t in bench.measure("index", floats, threads, shapes)]
-    rates["floats"] = _fitted(resident, "floats", True)
+    resident = [bench.measure("index", floats, threads, shape) for shape in shapes]
+    rates["floats"] = _gpu_rates(resident, "floats")
     rates["floats"] = rates["floats"]._replace(query=rates["index"].query)  # the same copy, measured twice
     rates["sketching"] = rates["index"]._replace(
         call=rates["index"].call + _profiles.CENTRE_NANOSECONDS,

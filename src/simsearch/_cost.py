@@ -21,7 +21,7 @@ class Work(NamedTuple):
 
 
 class Rates(NamedTuple):
-    """Nanoseconds for each of the quantities that `quantities` counts."""
+    """Nanoseconds for each of the quantities that `cpu_quantities` and `gpu_quantities` count."""
 
     call: float
     query: float  # element of a query
@@ -29,6 +29,16 @@ class Rates(NamedTuple):
     read: float  # byte of the corpus, or element where it is sketched or only its sketch is read
     multiply: float  # multiply-add
     sample: float = 0  # element of a row that is sampled for a centre
+    plain: float = 0  # multiply-add on the CPU, for a query that is in no panel
+    row: float = 0  # row on the CPU, beyond ROW_OVERHEAD
+
+
+class Grouping(NamedTuple):
+    """How a CPU kernel takes its queries: one by one up to `few` of them or `few_rows` rows, and then in panels."""
+
+    few: int
+    panel: int
+    few_rows: int
 
 
 class Profile(NamedTuple):
@@ -38,6 +48,7 @@ class Profile(NamedTuple):
     threads: int
     cpu: dict[str, Rates]  # of one thread, by route: "floats", "sketching", "index"
     team: dict[str, Rates]  # of `threads` together
+    grouping: dict[str, Grouping]  # of those routes' kernels
     gpu: dict[str, Rates]  # those routes, and "streamed floats" and "streamed sketching" for rows on the host
     upload: float  # nanoseconds for each byte from the host
     start: float  # nanoseconds to start the GPU
@@ -49,19 +60,10 @@ class Estimate(NamedTuple):
     sketch: bool
 
 
-def quantities(work: Work, route: str, on_gpu: bool) -> Rates:
+def _quantities(work: Work, route: str, pairs: int) -> Rates:
     width = work.dim + ROW_OVERHEAD
     k = max(1, min(work.k, work.rows))
     hits = k * (1 + math.log(max(1, work.rows) / k)) if work.rows else 0
-    # Beyond a few queries, a kernel multiplies whole panels or tiles of them.
-    few, panel = (4, 64) if on_gpu else (4, 16)
-    if on_gpu and route.endswith("floats"):
-        few, panel = 32, 128
-    pairs = work.queries * work.rows
-    if work.queries > few:
-        pairs = -(-work.queries // panel) * panel * work.rows
-        if on_gpu:  # a tile takes as long on an empty device as on a full one
-            pairs = max(pairs, _PAIRS_IN_FLIGHT)
     return Rates(
         call=1,
         query=work.queries * width,
@@ -72,25 +74,46 @@ def quantities(work: Work, route: str, on_gpu: bool) -> Rates:
     )
 
 
+def _padded_pairs(work: Work, panel: int) -> int:
+    return -(-work.queries // panel) * panel * work.rows
+
+
+def cpu_quantities(work: Work, route: str, grouping: Grouping) -> Rates:
+    if work.queries > grouping.few and work.rows > grouping.few_rows:
+        return _quantities(work, route, _padded_pairs(work, grouping.panel))._replace(row=work.rows)
+    counts = _quantities(work, route, work.queries * work.rows)
+    return counts._replace(multiply=0, plain=counts.multiply, row=work.rows)
+
+
+def gpu_quantities(work: Work, route: str) -> Rates:
+    few, tile = (32, 128) if route.endswith("floats") else (4, 64)
+    if work.queries <= few:
+        return _quantities(work, route, work.queries * work.rows)
+    # Beyond a few queries, a kernel multiplies whole tiles, and one takes as long on an empty device as on a full one.
+    return _quantities(work, route, max(_padded_pairs(work, tile), _PAIRS_IN_FLIGHT))
+
+
 def _seconds(rates: Rates, counts: Rates) -> float:
     return sum(rate * count for rate, count in zip(rates, counts, strict=True)) * 1e-9
 
 
 def cpu_seconds(profile: Profile, work: Work, route: str, threads: int) -> float:
-    counts = quantities(work, route, False)
-    alone = _seconds(profile.cpu[route], counts)
+    grouping = profile.grouping[route]
+    # One thread widens a narrow type no sooner than it reads float32. Only a team is bound by memory.
+    alone = _seconds(profile.cpu[route], cpu_quantities(work._replace(item_bytes=4), route, grouping))
     if alone < WORTH_THREADS or 1 in (threads, profile.threads):
         return alone
     # Speed is taken to grow evenly from one thread to as many as were measured.
-    gain = max(1, alone / _seconds(profile.team[route], counts))
+    together = _seconds(profile.team[route], cpu_quantities(work, route, grouping))
+    gain = min(max(1, alone / together), profile.threads)
     return alone / (1 + (gain - 1) * min(1, (threads - 1) / (profile.threads - 1)))
 
 
 def gpu_seconds(profile: Profile, work: Work, route: str) -> float:
-    seconds = _seconds(profile.gpu[route], quantities(work, route, True))
+    seconds = _seconds(profile.gpu[route], gpu_quantities(work, route))
     if route.startswith("streamed"):  # copying and scanning overlap, so the slower one counts
         resident = route.removeprefix("streamed ")
-        return max(seconds, _seconds(profile.gpu[resident]._replace(call=0), quantities(work, resident, True)))
+        return max(seconds, _seconds(profile.gpu[resident]._replace(call=0), gpu_quantities(work, resident)))
     return seconds + (work.rows * work.dim * profile.upload * 1e-9 if work.streamed else 0)
 
 

@@ -11,26 +11,27 @@ from typing import Any
 
 from . import __version__, _cpu
 from ._atomic import replacing
-from ._backends import BEST_CPU
-from ._cost import Profile, Rates
+from ._backends import BEST_CPU, CPU_ROUTES
+from ._cost import Grouping, Profile, Rates
 
 _MULTIPLY = {"avx2-int8": 0.010, "avx512-int8": 0.005, "amx-int8": 0.0022}.get(BEST_CPU.name, 0.017)
 CENTRE_NANOSECONDS = 40e3  # to fetch a sample of a corpus on the device, and send its centre back
 
-# Our own kernels on 16 Xeon cores and an H200.
+# Our own kernels on 16 Xeon cores and an H200. `plain` and `row` are an EPYC core's, and a tenth of that for a team.
 DEFAULT = Profile(
     name="default",
     threads=16,
     cpu={
-        "floats": Rates(15e3, 1, 0.4, 0.07, 0.03),
-        "sketching": Rates(25e3, 3, 0.4, 0.2, _MULTIPLY, 2.5),
-        "index": Rates(8e3, 3, 0.3, 0.05, _MULTIPLY),
+        "floats": Rates(15e3, 1, 0.4, 0.07, 0.03, plain=0.04),
+        "sketching": Rates(25e3, 3, 0.4, 0.2, _MULTIPLY, 2.5, plain=0.02, row=30),
+        "index": Rates(8e3, 3, 0.3, 0.05, _MULTIPLY, plain=0.02, row=3),
     },
     team={
-        "floats": Rates(60e3, 0.4, 0.05, 0.008, 0.0028),
-        "sketching": Rates(80e3, 0.4, 0.05, 0.019, _MULTIPLY / 10, 2.5),
-        "index": Rates(60e3, 0.4, 0.05, 0.009, _MULTIPLY / 10),
+        "floats": Rates(60e3, 0.4, 0.05, 0.008, 0.0028, plain=0.004),
+        "sketching": Rates(80e3, 0.4, 0.05, 0.019, _MULTIPLY / 10, 2.5, plain=0.002, row=3),
+        "index": Rates(60e3, 0.4, 0.05, 0.009, _MULTIPLY / 10, plain=0.002, row=0.3),
     },
+    grouping={route: Grouping(*_cpu.grouping(kernel.number)) for route, kernel in CPU_ROUTES.items()},
     gpu={
         "floats": Rates(100e3, 0.015, 0.001, 0.00025, 4.5e-5),
         "sketching": Rates(160e3, 0.015, 0.002, 0.0005, 2.4e-6, 1.4),
@@ -49,6 +50,7 @@ REFERENCE = Profile(
     threads=1,
     team={},
     cpu=dict.fromkeys(DEFAULT.cpu, Rates(700, 0, 0, 0, 16)),
+    grouping=dict.fromkeys(DEFAULT.cpu, Grouping(0, 1, 0)),
     gpu=dict.fromkeys(DEFAULT.gpu, Rates(32e3, 0, 0, 0, 16 / 22)),
     upload=0,
     start=0,
@@ -101,7 +103,7 @@ def _amount(value: Any, least: float = 0) -> float:
 
 def _rates(values: Any) -> Rates:
     _amount(sum(values), 1e-12)
-    return Rates(*map(_amount, values))
+    return Rates._make(map(_amount, values))  # which refuses a model with other terms
 
 
 def cached() -> Profile | None:
@@ -119,6 +121,7 @@ def cached() -> Profile | None:
             cpu={route: _rates(fields["cpu"][route]) for route in DEFAULT.cpu},
             gpu={route: _rates(fields["gpu"][route]) for route in DEFAULT.gpu},
             team={route: _rates(fields["team"][route]) for route in DEFAULT.cpu},
+            grouping=DEFAULT.grouping,
             upload=_amount(fields["upload"]),
             start=_amount(fields["start"]),
         )

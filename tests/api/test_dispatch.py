@@ -9,8 +9,8 @@ from corpora import gaussian
 from machine import configured, run_python
 
 import simsearch
-from simsearch import _calibrate, _cost, _dispatch, _profiles
-from simsearch._backends import Kernel
+from simsearch import _calibrate, _cost, _cpu, _dispatch, _profiles
+from simsearch._backends import CPU_KERNELS, Kernel
 from simsearch._cli import main
 from simsearch._cost import Rates, Work
 
@@ -105,10 +105,51 @@ def test_a_small_call_never_loads_a_gpu_module():
     """)
 
 
-def test_fitting_recovers_rates():
-    true = Rates(5000, 0, 0.3, 0.08, 0.01, 2)
-    counts = [_cost.quantities(Work(*shape, 10), "sketching", False) for shape in _calibrate._SHAPES]
+@pytest.mark.parametrize("kernel", CPU_KERNELS.values(), ids=list(CPU_KERNELS))
+def test_the_calibration_shapes_tell_every_rate_of_any_cpu_kernel(kernel):
+    grouping = _cost.Grouping(*_cpu.grouping(kernel.number))
+    true = Rates(5000, 0, 0.3, 0.08, 0.01, 2, plain=0.03 if grouping.few else 0, row=20)
+    shapes = _calibrate._SHAPES + _calibrate._ON_CPU
+    counts = [_cost.cpu_quantities(Work(*shape, 10), "sketching", grouping) for shape in shapes]
     assert _calibrate.fit([(c, float(np.dot(c, true))) for c in counts]) == pytest.approx(true, rel=1e-6, abs=1e-6)
+
+
+def test_a_quantity_that_no_sample_has_gets_no_rate():
+    counts = [_cost.gpu_quantities(Work(*shape, 10), "index") for shape in _calibrate._SHAPES]
+    for noise in np.random.default_rng(0).uniform(0.7, 1.3, (20, len(counts))):
+        rates = _calibrate.fit(list(zip(counts, np.dot(counts, _profiles.DEFAULT.gpu["index"]) * noise, strict=True)))
+        assert rates.call > 0 and rates.sample == rates.plain == rates.row == 0
+
+
+@pytest.mark.parametrize(
+    ("queries", "rows", "plain", "in_panels"),
+    [(8, 100, 800, 0), (9, 100, 0, 1600), (17, 33, 0, 1056), (99, 32, 3168, 0)],
+)
+def test_the_model_groups_queries_as_the_kernel_does(queries, rows, plain, in_panels):
+    counts = _cost.cpu_quantities(Work(queries, rows, 2, 1), "floats", _cost.Grouping(few=8, panel=16, few_rows=32))
+    width = 2 + _cost.ROW_OVERHEAD
+    assert (counts.plain, counts.multiply) == (plain * width, in_panels * width)
+
+
+def test_a_narrow_type_saves_time_only_where_memory_is_the_limit():
+    def seconds(item_bytes, threads):
+        return _cost.cpu_seconds(_profiles.DEFAULT, Work(1, 10**6, 768, 10, item_bytes), "floats", threads)
+
+    assert seconds(1, 1) == seconds(4, 1)
+    assert seconds(4, 1) / 16 <= seconds(1, 16) * 1.001 < seconds(4, 16)
+
+
+def test_calibration_learns_a_gpus_times(fake):
+    class Bench:
+        def measure(self, route, kernel, threads, shape):
+            work = Work(*shape, 10, indexed=route == "index")
+            route = "floats" if route == "index" and "int8" not in kernel else route
+            return work, 3e-9 * np.dot(_profiles.DEFAULT.gpu[route], _cost.gpu_quantities(work, route))
+
+    measured = _calibrate._measure_gpu(Bench(), _profiles.DEFAULT, fake, 2)
+    for route in ("index", "streamed floats", "streamed sketching"):
+        assert measured.gpu[route] == pytest.approx(3 * np.array(_profiles.DEFAULT.gpu[route]), rel=1e-6)
+    assert measured.gpu["floats"].multiply == pytest.approx(3 * _profiles.DEFAULT.gpu["floats"].multiply)
 
 
 @pytest.fixture
@@ -134,6 +175,7 @@ def test_calibration_is_cached_for_other_processes(cache, capsys):
         lambda text: "[]",
         lambda text: text.replace(simsearch.__version__, "0.0.0"),
         lambda text: text.replace('"index"', '"other"'),
+        lambda text: text.replace("15000.0,", ""),  # a model with fewer terms
         lambda text: text.replace('"upload": ', '"upload": -'),
         lambda text: text.replace('"threads": 16', '"threads": NaN'),
     ],
