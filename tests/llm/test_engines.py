@@ -114,6 +114,12 @@ def test_a_failed_start_shows_the_log_and_leaves_nothing(stand_ins, model, timeo
     assert "hush-hush" not in str(raised.value) and not stand_ins.survivors
 
 
+def test_a_key_that_the_engine_inherits_is_sent_and_never_written(stand_ins, monkeypatch):
+    monkeypatch.setenv("VLLM_API_KEY", "hush-hush")
+    result = run(Engine("vllm", "m"), SMALL)
+    assert result["completed"] == 3 and "hush-hush" not in json.dumps(result)
+
+
 def test_an_engine_that_dies_in_the_run_leaves_a_result_and_its_log(stand_ins):
     engine = Engine("vllm", "m", env={"STAND_IN": '{"faults": [null, "die"]}'})
     result = run(engine, SMALL, Load(concurrency=1, warmup=0))

@@ -1,5 +1,6 @@
 """What an adapter tells the harness about its engine."""
 
+import os
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -37,6 +38,7 @@ class Adapter(ABC):
     ready_route: ClassVar[str] = "/health"
     metrics_route: ClassVar[str] = "/metrics"
     gauges: ClassVar[Mapping[str, str]] = {}  # Prometheus name to "waiting", "running" or "kv_usage"
+    key_variable: ClassVar[str] = ""
     lacks: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
@@ -47,6 +49,11 @@ class Adapter(ABC):
         for setting in self.lacks:
             if getattr(engine, setting) not in (None, (), []):
                 raise SettingError(setting, f"cannot be set for {self.title}, which has no such setting")
+
+    def demanded_key(self, engine: Engine) -> str | None:
+        """The key that requests must carry. Some engines take one from their environment, unasked."""
+        inherited = self.key_variable and {**os.environ, **engine.env}.get(self.key_variable)
+        return engine.api_key or inherited or None
 
     def check_model(self, engine: Engine) -> None:  # noqa: B027
         """Catches a wrong path before the engine spends a minute on starting."""

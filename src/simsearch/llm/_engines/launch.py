@@ -26,7 +26,9 @@ class Launched(Server):
         self._adapter = ADAPTERS[engine.name]
         program = check_launch(engine)
         port = _free_port(engine.port)
-        super().__init__(f"http://{HOST}:{port}", api_key=engine.api_key, precision=engine.precision)
+        super().__init__(
+            f"http://{HOST}:{port}", api_key=self._adapter.demanded_key(engine), precision=engine.precision
+        )
         self.engine = engine
         self.cold_start_s: float | None = None
         self._scratch = Path(tempfile.mkdtemp(prefix="simsearch-llm-"))

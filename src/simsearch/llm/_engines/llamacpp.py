@@ -19,6 +19,7 @@ class LlamaCpp(Adapter):
         "llamacpp:requests_deferred": "waiting",
         "llamacpp:requests_processing": "running",
     }
+    key_variable = "LLAMA_API_KEY"
     lacks = ("memory_fraction",)
 
     def command(self, engine: Engine, port: int, scratch: Path) -> Command:
@@ -32,7 +33,11 @@ class LlamaCpp(Adapter):
             args += ["-sm", "none"]
         elif engine.tensor_parallel:
             args += ["-sm", "row", "-ts", ",".join("1" * engine.tensor_parallel)]
-        return Command(args, {"LLAMA_API_KEY": engine.api_key} if engine.api_key else {})
+        return Command(args, {self.key_variable: engine.api_key} if engine.api_key else {})
+
+    def demanded_key(self, engine: Engine) -> str | None:
+        keys = super().demanded_key(engine)
+        return keys and keys.split(",")[0]  # it takes a list
 
     def check_model(self, engine: Engine) -> None:
         if not Path(engine.model).is_file():

@@ -13,6 +13,7 @@ class Vllm(Adapter):
     install = 'pip install ".[vllm]"'
     owner = "vllm"
     default_port = 8000
+    key_variable = "VLLM_API_KEY"
     gauges: ClassVar[Mapping[str, str]] = {
         "vllm:num_requests_waiting": "waiting",
         "vllm:num_requests_running": "running",
@@ -34,7 +35,7 @@ class Vllm(Adapter):
         # Without VLLM_HOST_IP it finds its address by opening a socket towards a public DNS server.
         env = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": HOST}
         if engine.api_key:
-            env["VLLM_API_KEY"] = engine.api_key
+            env[self.key_variable] = engine.api_key
         return Command(args, env)
 
     def describe(self, server: Server) -> dict[str, object]:

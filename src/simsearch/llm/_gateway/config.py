@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,6 @@ else:
 
 _ENGINE_KEYS = [field.name for field in fields(Engine) if field.name not in ("name", "api_key", "port", "precision")]
 _ADMISSION_KEYS = ["max_in_flight", "max_queue", "idle_timeout"]
-_KEY_VARIABLES = {"vllm": "VLLM_API_KEY", "llamacpp": "LLAMA_API_KEY"}
 
 
 @dataclass(frozen=True)
@@ -103,21 +102,13 @@ def _route(name: str, entry: Any, folder: Path) -> Route:
         # A relative path is read from beside the file, wherever the gateway was started.
         if isinstance(value := settings.get(key), str) and value and exists(folder / value):
             settings[key] = os.path.abspath(folder / value)
-    engine = _with_its_key(Engine(entry["engine"], **settings))
+    engine = Engine(entry["engine"], **settings)
     try:
         check_launch(engine)
     except EngineError as error:
         raise SettingError("executable", f"is wrong or missing: {error}") from None
     admission = {key: entry[key] for key in _ADMISSION_KEYS if key in entry}
     return Route(engine, **{"max_in_flight": engine.max_running or 32, **admission})
-
-
-def _with_its_key(engine: Engine) -> Engine:
-    """An engine that finds a key in its environment refuses every request that lacks it."""
-    key = {**os.environ, **engine.env}.get(_KEY_VARIABLES.get(engine.name, ""))
-    if key and engine.name == "llamacpp":
-        key = key.split(",")[0]  # it takes a list
-    return replace(engine, api_key=key) if key else engine
 
 
 def _key_from_environment(variable: Any, has_key: bool) -> str:
