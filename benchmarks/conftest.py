@@ -1,6 +1,7 @@
 """Times simsearch and its peers in one run, and reports the ratios against their targets."""
 
 import math
+import statistics
 import time
 
 import pytest
@@ -26,15 +27,18 @@ def compare(benchmark, request):
 
     `also` are peers that are shown with a ratio of their own. Every callable must return with its work finished.
     A peer whose first call takes over `once_over` seconds is timed by that call alone.
+    With several `turns`, the sides share each stretch of a shared machine's drift, and the budget is split among them.
     """
 
-    def run(label, ours, peers, target=None, also=None, budget=1.0, rest=0.0, once_over=2.0):
-        times = {}
-        for name, peer in {**peers, **(also or {})}.items():
-            times[name] = median_seconds(peer, budget, most=2001, once_over=once_over)
-            time.sleep(rest)  # a peer's idle threads spin for a while
-        # The ratio times both sides with one loop. pytest-benchmark's own adds tens of microseconds to a round.
-        median = median_seconds(ours, budget, most=2001, once_over=math.inf)
+    def run(label, ours, peers, target=None, also=None, budget=1.0, rest=0.0, once_over=2.0, turns=1):
+        theirs, own = {name: [] for name in {**peers, **(also or {})}}, []
+        for _ in range(turns):
+            for name, peer in {**peers, **(also or {})}.items():
+                theirs[name].append(median_seconds(peer, budget / turns, most=2001, once_over=once_over))
+                time.sleep(rest)  # a peer's idle threads spin for a while
+            # The ratio times both sides with one loop. pytest-benchmark's own adds tens of microseconds to a round.
+            own.append(median_seconds(ours, budget / turns, most=2001, once_over=math.inf))
+        times, median = {name: statistics.median(seen) for name, seen in theirs.items()}, statistics.median(own)
         benchmark.pedantic(ours, rounds=int(min(20, max(1, 0.02 / median))))
         ratio = min(times[name] for name in peers) / median if peers else None
         benchmark.extra_info.update(label=label, seconds=median, peers=times, ratio=ratio, target=target)

@@ -153,4 +153,4 @@ def test_ten_times_the_rows(race, queries):
 def test_a_tiny_call(race):
     d = data(rows=1000, dim=128)
     index = simsearch.Index(d.raw)
-    race("Index, 1 query, 1,000 x 128", functools.partial(index.search, d.q[0]), d.peers(1, 10, True), 1.5)
+    race("Index, 1 query, 1,000 x 128", functools.partial(index.search, d.q[0]), d.peers(1, 10, True), 1.5, turns=11)

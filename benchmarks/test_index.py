@@ -34,6 +34,7 @@ def test_filter(race, x, how, share, target, queries):
         lambda: index.search(q, **given),
         {"no filter": lambda: index.search(q)},
         target,
+        turns=11,
     )
 
 
