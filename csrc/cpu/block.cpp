@@ -11,7 +11,6 @@ Block::Block(const Corpus& corpus, const RowOps& ops, int capacity)
     : corpus_(corpus),
       ops_(ops),
       capacity_(capacity),
-      slots_(capacity),
       pointers_(capacity + kRowPadding),
       terms_(capacity + kRowPadding) {}
 
@@ -22,18 +21,26 @@ int Block::capacity_for(int64_t row_bytes) {
 }
 
 bool Block::gather(const Filter& filter, int64_t& next, int64_t end) {
-  rows_ = int(filter.list(corpus_, next, end, capacity_, slots_.get()));
+  listed_ = filter.mask || corpus_.removed;
+  if (listed_) {
+    if (!slots_) slots_ = Buffer<int64_t>(capacity_);
+    rows_ = int(filter.list(corpus_, next, end, capacity_, slots_.get()));
+  } else {
+    first_ = next;
+    rows_ = int(lesser<int64_t>(capacity_, end - next));
+    next += rows_;
+  }
   return rows_ > 0;
 }
 
 void Block::as_floats(Scan& scan) {
   const Rows& base = corpus_.base;
-  if (!corpus_.locations && slots_[rows_ - 1] < base.count && is_plain_float32(base)) {
-    for (int row = 0; row < rows_; ++row) pointers_[row] = base.row(slots_[row]);
+  if (!corpus_.locations && slot(rows_ - 1) < base.count && is_plain_float32(base)) {
+    for (int row = 0; row < rows_; ++row) pointers_[row] = base.row(slot(row));
   } else {
     if (!widened_) widened_ = Buffer<float>(capacity_ * corpus_.dim);
     for (int row = 0; row < rows_; ++row) {
-      const float* values = read_row(ops_, corpus_.vector(slots_[row]), widened_.get() + row * corpus_.dim);
+      const float* values = read_row(ops_, corpus_.vector(slot(row)), widened_.get() + row * corpus_.dim);
       pointers_[row] = reinterpret_cast<const char*>(values);
     }
   }
@@ -42,21 +49,22 @@ void Block::as_floats(Scan& scan) {
 
 void Block::as_sketch(const float* centre, Scan& scan) {
   const int64_t pitch = code_pitch(corpus_.dim);
-  const int64_t* slots = slots_.get();
   const char** pointers = pointers_.get();
   RowTerms* terms = terms_.get();
   const int rows = rows_;
   if (const char* codes = reinterpret_cast<const char*>(corpus_.codes)) {
     const RowTerms* stored = corpus_.terms;
-    if (slots[rows - 1] - slots[0] == rows - 1) {  // one run, which the compiler can vectorise
-      const char* next = codes + slots[0] * pitch;
+    if (const int64_t first = slot(0); slot(rows - 1) - first == rows - 1) {  // one run, which is vectorised
+      const char* next = codes + first * pitch;
+#pragma GCC unroll 4
       for (int row = 0; row < rows; ++row, next += pitch) pointers[row] = next;
-      const bool room = slots[0] + round_up(rows, scan.panel == 1 ? 4 : kRowGroup) <= corpus_.count;
-      if (!room) memcpy(terms, stored + slots[0], rows * sizeof(RowTerms));
+      const bool room = first + round_up(rows, scan.panel == 1 ? 4 : kRowGroup) <= corpus_.count;
+      if (!room) memcpy(terms, stored + first, rows * sizeof(RowTerms));
       describe(scan);
-      if (room) scan.terms = const_cast<RowTerms*>(stored + slots[0]);  // a scan of the sketch only reads them
+      if (room) scan.terms = const_cast<RowTerms*>(stored + first);  // a scan of the sketch only reads them
       return;
     }
+    const int64_t* slots = slots_.get();
     for (int row = 0; row < rows; ++row) {
       pointers[row] = codes + slots[row] * pitch;
       terms[row] = stored[slots[row]];
@@ -68,10 +76,10 @@ void Block::as_sketch(const float* centre, Scan& scan) {
     scratch_ = Buffer<float>(corpus_.dim);
   }
   for (int row = 0; row < rows; ++row) {
-    const float* values = read_row(ops_, corpus_.vector(slots[row]), scratch_.get());
+    const float* values = read_row(ops_, corpus_.vector(slot(row)), scratch_.get());
     uint8_t* codes = codes_.get() + row * pitch;
     const SketchedRow sketched = sketch_row(ops_, corpus_.metric, values, centre, corpus_.dim, scratch_.get(), codes);
-    if (!sketched.finite) throw BadRow{BadRow::corpus, slots[row]};
+    if (!sketched.finite) throw BadRow{BadRow::corpus, slot(row)};
     pointers[row] = reinterpret_cast<const char*>(codes);
     terms[row] = sketched.terms;
   }

@@ -21,7 +21,7 @@ class Block {
   bool gather(const Filter& filter, int64_t& next, int64_t end);
 
   int rows() const { return rows_; }
-  int64_t slot(int row) const { return slots_[row]; }
+  int64_t slot(int row) const { return listed_ ? slots_[row] : first_ + row; }
 
   // Each sets the fields of a scan that describe its rows. Those for the queries must be set already.
   void as_floats(Scan& scan);
@@ -33,6 +33,8 @@ class Block {
   const Corpus& corpus_;
   const RowOps& ops_;
   int capacity_, rows_ = 0;
+  bool listed_ = false;  // where every slot passes, the block is the run from `first_` on, and needs no list
+  int64_t first_ = 0;
   Buffer<int64_t> slots_;
   Buffer<const char*> pointers_;
   Buffer<RowTerms> terms_;
