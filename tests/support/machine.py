@@ -53,7 +53,9 @@ def configured(**settings):
 
 def run_python(code, *, before=(), env=None, timeout=300):
     """Runs code in a new process, with np and simsearch imported, and returns what it printed."""
-    script = "import numpy as np, simsearch\n" + textwrap.dedent(code)
+    # A shell starts background jobs with SIGINT ignored, and their children inherit that.
+    script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    script += "import numpy as np, simsearch\n" + textwrap.dedent(code)
     command = [*before, os.path.realpath(sys.executable) if before else sys.executable, "-c", script]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **(env or {})}
     done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=environment)
