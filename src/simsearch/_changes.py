@@ -7,7 +7,7 @@ import numpy as np
 from . import _cpu
 from ._arrays import bad_row_error
 from ._dtypes import FLOAT32, Array, DType, name_of, narrow, storage_dtype, widen
-from ._errors import BadRowError
+from ._errors import BadRowError, spoilt_index_error
 from ._state import TERM_BYTES, State, bare_corpus
 
 _BLOCK_VALUES = 1 << 20
@@ -206,5 +206,5 @@ def maintained(state: State, threads: int) -> State:
         try:
             return _sketched_afresh(state, centre, threads)
         except BadRowError:
-            raise ValueError("the index's vectors hold NaN or infinity: its array or file has changed") from None
+            raise spoilt_index_error() from None
     return replace(state, unreviewed=0)

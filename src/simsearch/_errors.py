@@ -23,3 +23,8 @@ class BadRowError(Exception):
 
 class TooManyResultsError(Exception):
     """A range search passed its limit."""
+
+
+def spoilt_index_error() -> ValueError:
+    """For a BadRowError among rows that were checked when they were added."""
+    return ValueError("the index's vectors hold NaN or infinity: its array or file has changed")

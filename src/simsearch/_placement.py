@@ -12,7 +12,7 @@ from ._backends import backends
 from ._cost import WORTH_THREADS
 from ._dispatch import AUTO, Device, Ledger, Route
 from ._dtypes import Array
-from ._errors import BadRowError, DeviceError
+from ._errors import BadRowError, DeviceError, spoilt_index_error
 from ._gpu import Gpu
 from ._jobs import Job, Target, TopK, gpu_queries
 from ._mirror import Mirror, sketch_bytes
@@ -198,7 +198,7 @@ class Placement:
             return job.on_cpu(state.corpus(), on_host(queries), mask, passing, number, threads)
         except BadRowError as error:
             if error.args[0]:
-                raise ValueError("the index's vectors hold NaN or infinity: its array or file has changed") from None
+                raise spoilt_index_error() from None
             raise bad_row_error(queries, "queries", error.args[1]) from None
 
     @staticmethod

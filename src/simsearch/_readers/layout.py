@@ -66,13 +66,17 @@ def _kind(place: int, rows: list[Row]) -> Kind:
     return Kind.NUMBER if 2 * numbers >= len(known) else Kind.TEXT
 
 
+def _mostly_fractions(cells: list[str]) -> bool:
+    return sum(map(is_fraction, cells)) > 0.8 * len(cells)
+
+
 def _has_id_column(rows: list[Row], kinds: list[Kind]) -> bool:
     """Whether, with no header to say so, the first of the numbers is a row number rather than a dimension."""
     ids = [row.cells[0].strip(PADDING) for row in rows]
     if kinds[0] is not Kind.NUMBER or len(set(ids)) < max(3, len(ids)) or not all(map(is_integer, ids)):
         return False
     others = [cell for row in rows for cell in row.cells[1:] if is_number(cell)]
-    if sum(map(is_fraction, others)) <= 0.8 * len(others):
+    if not _mostly_fractions(others):
         return False
     if any(ids == [str(number) for number in range(first, first + len(ids))] for first in (0, 1)):
         return True
@@ -92,7 +96,7 @@ def _refuse_hidden_labels(rows: list[Row], vector: list[int], header: Row | None
         if len(cells) < (len(rows) if header else 2) or not all(map(is_integer, cells)):
             continue
         others = [row.cells[other] for row in rows[:100] for other in vector if other != place]
-        if sum(map(is_fraction, others)) <= 0.8 * len(others):
+        if not _mostly_fractions(others):
             continue
         if header:
             raise FormatError(
