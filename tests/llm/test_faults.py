@@ -37,7 +37,8 @@ def test_a_busy_client_is_reported(fake, monkeypatch):
     assert warned(result, "client was a bottleneck")
 
     result["client"] |= {"cpu_share": 0.2, "lag_ms": {"p95": 1}}
-    assert not any("bottleneck" in warning for warning in warnings_for(result, Load()))
+    result["requests"][0]["tpot_ms"] = 30  # so slow a client may have read the reply in one piece
+    assert warnings_for(result | {"gpu": None}, Load()) == []
     result["client"]["cpu_share"] = 0.97
     assert "97% of a core" in warnings_for(result, Load())[0]
 
