@@ -2,7 +2,8 @@
 
 import functools
 import warnings
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 from . import _cost, _profiles
 from ._backends import (
@@ -22,6 +23,7 @@ from ._settings import settings
 
 _GPU_KERNELS = {"cuda": ("cuda-tiled", "cuda-int8"), "hip": ("hip", "hip-int8")}
 
+T = TypeVar("T")
 Device = tuple[str, int | None]  # as parse_device gives it
 AUTO: Device = ("auto", None)
 
@@ -185,9 +187,18 @@ def give_up(gpu: Gpu | None, error: DeviceError) -> None:
     _failed.add(None if isinstance(error, CallDeclinedError) else gpu)
 
 
-def fall_back(route: Route, error: DeviceError, work: tuple[Any, ...], threads: int) -> Route:
-    """The CPU's route after the GPU failed, unless that was asked for by name."""
-    if route.named:
-        raise error
-    give_up(route.gpu, error)
-    return forecast(work, threads).cpu_route
+def follow(
+    route: Route, work: tuple[Any, ...], threads: int, on_gpu: Callable[[Gpu, int], T], on_cpu: Callable[[int], T]
+) -> T:
+    """Calls one of the two with its kernel's number. The CPU answers for a GPU that fails, unless that was asked for
+    by name, and where there are no queries or no rows."""
+    if route.gpu is None:
+        return on_cpu(route.kernel.number)
+    if work[0] and work[1]:
+        try:
+            return on_gpu(route.gpu, route.kernel.number)
+        except DeviceError as error:
+            if route.named:
+                raise
+            give_up(route.gpu, error)
+    return on_cpu(forecast(work, threads).cpu_route.kernel.number)

@@ -171,31 +171,34 @@ class Placement:
         state, mask, passing = (fixed, None, fixed.live) if fixed else self.store.select(wanted)
         work = self.work(state, queries, passing, job.k)
         route = self.route(work, device, kernel, threads)
-        try:
-            if (gpu := route.gpu) is not None:
-                try:
-                    keep = self._may_keep(gpu)
-                    if not keep:
-                        self.on_host()
-                    with gpu.lock:
-                        if state is not self.store.state:  # the mirror may have gone on to a later one
-                            if fixed:
-                                keep = False
-                            else:
-                                state, mask, passing = self.store.select(wanted)
-                        self._check_dim(state, queries)
-                        if passing and work[0]:
-                            resident = self._mirror_on(gpu).synced(state, threads) if keep else None
-                            target = Target(state.corpus(gpu.module), resident, None, mask, passing)
-                            return job.on_gpu(gpu, target, gpu_queries(gpu, queries), route.kernel.number, threads)
-                except DeviceError as error:
-                    route = _dispatch.fall_back(route, error, work, threads)
+
+        def on_gpu(gpu: Gpu, number: int) -> tuple[Any, ...]:
+            nonlocal state, mask, passing
+            keep = self._may_keep(gpu)
+            if not keep:
+                self.on_host()
+            with gpu.lock:
+                if state is not self.store.state:  # the mirror may have gone on to a later one
+                    if fixed:
+                        keep = False
+                    else:
+                        state, mask, passing = self.store.select(wanted)
+                self._check_dim(state, queries)
+                if not passing:
+                    return on_cpu(0)
+                resident = self._mirror_on(gpu).synced(state, threads) if keep else None
+                target = Target(state.corpus(gpu.module), resident, None, mask, passing)
+                return job.on_gpu(gpu, target, gpu_queries(gpu, queries), number, threads)
+
+        def on_cpu(number: int) -> tuple[Any, ...]:
+            nonlocal state, mask, passing
             if state.base is None and passing and work[0]:
                 state, mask, passing = self.on_host().select(wanted)
-            if state.dim != work[2]:
-                self._check_dim(state, queries)
-            number = 0 if route.gpu else route.kernel.number
+            self._check_dim(state, queries)
             return job.on_cpu(state.corpus(), on_host(queries), mask, passing, number, threads)
+
+        try:
+            return _dispatch.follow(route, work, threads, on_gpu, on_cpu)
         except BadRowError as error:
             if error.args[0]:
                 raise spoilt_index_error() from None

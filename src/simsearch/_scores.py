@@ -7,7 +7,8 @@ import numpy as np
 from . import _cpu, _dispatch
 from ._arrays import as_vectors, bad_row_error, item_bytes, like, on_host, row_count
 from ._backends import PAIR_KERNELS
-from ._errors import BadRowError, DeviceError
+from ._errors import BadRowError
+from ._gpu import Gpu
 from ._jobs import for_module, gpu_queries, new_output
 from ._settings import settings
 from ._state import bare_corpus
@@ -30,20 +31,22 @@ def cosine(a: Any, b: Any, *, device: str = "auto", kernel: str = "auto", thread
     request = _dispatch.check_request(device, kernel, PAIR_KERNELS)
     named = "auto" if kernel in PAIR_KERNELS else kernel
     route = _dispatch.choose(work, threads, request, named, data, _dispatch.one_shot_ledger)
-    try:
-        if (gpu := route.gpu) and pairs:
-            try:
-                x, y = gpu_queries(gpu, first), second if gpu.holds(second) else on_host(second)
-                out, address = new_output(x, x.shape[:-1], "float32")
-                with gpu.lock:
-                    place = gpu.place(threads, x, y)
-                    gpu.module.pair_cosines(place, for_module(x), for_module(y), kernel == "cuda-atomic", address)
-                return like(a, out)[()]
-            except DeviceError as error:
-                route = _dispatch.fall_back(route, error, work, threads)
+
+    def on_gpu(gpu: Gpu, _: int) -> Any:
+        x, y = gpu_queries(gpu, first), second if gpu.holds(second) else on_host(second)
+        out, address = new_output(x, x.shape[:-1], "float32")
+        with gpu.lock:
+            place = gpu.place(threads, x, y)
+            gpu.module.pair_cosines(place, for_module(x), for_module(y), kernel == "cuda-atomic", address)
+        return out
+
+    def on_cpu(number: int) -> Any:
         out = np.empty(first.shape[:-1], np.float32)
-        _cpu.pair_cosines(on_host(first), on_host(second), 0 if route.gpu else route.kernel.number, threads, out)
-        return like(a, out)[()]
+        _cpu.pair_cosines(on_host(first), on_host(second), number, threads, out)
+        return out
+
+    try:
+        return like(a, _dispatch.follow(route, work, threads, on_gpu, on_cpu))[()]
     except BadRowError as error:
         side, row = error.args
         raise (bad_row_error(second, "b", row) if side else bad_row_error(first, "a", row)) from None
@@ -64,22 +67,24 @@ def similarity(
     shape, work = (*wanted.shape[:-1], count), work_of(wanted, rows, count, 1)
     request = _dispatch.check_request(device, kernel)
     route = _dispatch.choose(work, threads, request, kernel, data_device(rows), _dispatch.one_shot_ledger)
-    try:
-        if (gpu := route.gpu) and count and work[0]:
-            try:
-                sent = gpu_queries(gpu, wanted)
-                out, address = new_output(sent, shape, "float32")
-                with gpu.lock:
-                    target = array_target(gpu, "cosine", rows, None, count)
-                    place, number = gpu.place(threads, sent, target.array), route.kernel.number
-                    gpu.module.similarity(place, target.corpus, target.resident, for_module(sent), number, address)
-                return like(queries, out)
-            except DeviceError as error:
-                route = _dispatch.fall_back(route, error, work, threads)
+
+    def on_gpu(gpu: Gpu, number: int) -> Any:
+        sent = gpu_queries(gpu, wanted)
+        out, address = new_output(sent, shape, "float32")
+        with gpu.lock:
+            target = array_target(gpu, "cosine", rows, None, count)
+            place = gpu.place(threads, sent, target.array)
+            gpu.module.similarity(place, target.corpus, target.resident, for_module(sent), number, address)
+        return out
+
+    def on_cpu(number: int) -> Any:
         out = np.empty(shape, np.float32)
         host = bare_corpus(_cpu, "cosine", count, dim, on_host(rows))
-        _cpu.similarity(host, on_host(wanted), 0 if route.gpu else route.kernel.number, threads, out.ctypes.data)
-        return like(queries, out)
+        _cpu.similarity(host, on_host(wanted), number, threads, out.ctypes.data)
+        return out
+
+    try:
+        return like(queries, _dispatch.follow(route, work, threads, on_gpu, on_cpu))
     except BadRowError as error:
         side, row = error.args
         raise (bad_row_error(rows, "corpus", row) if side else bad_row_error(wanted, "queries", row)) from None

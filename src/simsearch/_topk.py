@@ -6,7 +6,7 @@ from . import _cpu, _dispatch
 from ._arrays import DeviceArray, Vectors, as_vectors, bad_row_error, item_bytes, like, on_host, row_count
 from ._checks import check_count, check_mask, check_metric
 from ._dtypes import Array
-from ._errors import BadRowError, DeviceError
+from ._errors import BadRowError
 from ._gpu import Gpu
 from ._jobs import Job, Target, TopK, gpu_queries
 from ._results import SearchResult
@@ -43,18 +43,18 @@ def search_array(
     work = work_of(wanted, rows, passing, job.k)
     request = _dispatch.check_request(device, kernel)
     route = _dispatch.choose(work, threads, request, kernel, data_device(rows), _dispatch.one_shot_ledger)
-    try:
-        if (gpu := route.gpu) and passing and work[0]:
-            try:
-                with gpu.lock:
-                    target = array_target(gpu, metric, rows, bits, passing)
-                    found = job.on_gpu(gpu, target, gpu_queries(gpu, wanted), route.kernel.number, threads)
-                return tuple(like(queries, part) for part in found)
-            except DeviceError as error:
-                route = _dispatch.fall_back(route, error, work, threads)
+
+    def on_gpu(gpu: Gpu, number: int) -> tuple[Any, ...]:
+        with gpu.lock:
+            target = array_target(gpu, metric, rows, bits, passing)
+            return job.on_gpu(gpu, target, gpu_queries(gpu, wanted), number, threads)
+
+    def on_cpu(number: int) -> tuple[Any, ...]:
         host = bare_corpus(_cpu, metric, count, dim, on_host(rows) if passing and work[0] else None)
-        number = 0 if route.gpu else route.kernel.number
-        return tuple(like(queries, part) for part in job.on_cpu(host, on_host(wanted), bits, passing, number, threads))
+        return job.on_cpu(host, on_host(wanted), bits, passing, number, threads)
+
+    try:
+        return tuple(like(queries, part) for part in _dispatch.follow(route, work, threads, on_gpu, on_cpu))
     except BadRowError as error:
         side, row = error.args
         raise (bad_row_error(rows, "corpus", row, mask) if side else bad_row_error(wanted, "queries", row)) from None
