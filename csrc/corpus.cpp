@@ -16,15 +16,11 @@ int64_t Filter::list(const Corpus& corpus, int64_t& next, int64_t end, int64_t m
       for (; bits && count < most; bits &= bits - 1) slots[count++] = first + __builtin_ctz(bits);
       slot = bits ? first + __builtin_ctz(bits) : stop;
     }
-  } else if (corpus.removed) {
+  } else {
     for (; slot < end && count < most; ++slot) {
       slots[count] = slot;
       count += corpus.live(slot);
     }
-  } else {
-    count = lesser(most, end - slot);
-    for (int64_t i = 0; i < count; ++i) slots[i] = slot + i;
-    slot += count;
   }
   next = lesser(slot, end);
   return count;

@@ -133,7 +133,7 @@ def like(queries: Any, values: Any) -> Any:
     return library.from_host(values, queries) if library else values
 
 
-def _unusable(rows: Array) -> Array:
+def unusable_rows(rows: Array) -> Array:
     if rows.dtype == BFLOAT16:
         rows = widen(rows)
     with np.errstate(all="ignore"):
@@ -151,7 +151,7 @@ def bad_row_error(vectors: Vectors, name: str, row: int, mask: Array | None = No
         matrix = np.atleast_2d(vectors)
         step = max(1, 2**20 // matrix.shape[1])
         for first in range(0, row, step):
-            unusable = _unusable(matrix[first : min(first + step, row)])
+            unusable = unusable_rows(matrix[first : min(first + step, row)])
             if mask is not None:
                 unusable &= mask[first : first + len(unusable)]
             if unusable.any():

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from .._arrays import _unusable, bad_row_error
+from .._arrays import bad_row_error, unusable_rows
 from .._atomic import replacing
 from .._checks import check_count
 from .._dtypes import Array
@@ -65,7 +65,7 @@ def _open_corpus(arguments: argparse.Namespace, many_batches: bool, progress: Pr
 def _check_queries(queries: Array, path: str) -> None:
     """All of them, so that a bad one is not met after half of the results have been printed."""
     for first in range(0, len(queries), _BATCH_QUERIES):
-        if (bad := _unusable(queries[first : first + _BATCH_QUERIES])).any():
+        if (bad := unusable_rows(queries[first : first + _BATCH_QUERIES])).any():
             raise bad_row_error(queries, path, first + int(bad.argmax()))
 
 
