@@ -1,7 +1,8 @@
 // The sketch scan of `cuda-int8` on Hopper: wgmma, fed by the tensor copy engine, in persistent blocks.
 //
 // A block takes 128 queries by 256 rows at a time. One thread keeps four slices of 128 bytes in flight. Two warpgroups
-// each multiply 64 of the queries and select from their registers, while the next tile's slices arrive.
+// each multiply 64 of the queries and select from their registers, while the next tile's slices arrive. With no more
+// than 64 queries they take tiles in turn, so that the slices keep coming while one of them selects.
 #include "../gpu/select.h"
 #include "ptx.h"
 #include "scans.h"
@@ -26,14 +27,19 @@ struct Turn {
   SS_DEVICE void advance() {
     if (++slice == kDepth) slice = 0, phase ^= 1;
   }
+  SS_DEVICE void skip(int slices) {
+    phase ^= (slice + slices) / kDepth & 1;
+    slice = (slice + slices) % kDepth;
+  }
 };
 
+template <bool kInTurn>
 __global__ void __launch_bounds__(kThreads, 1)
     wgmma_kernel(const __grid_constant__ CUtensorMap query_map, const __grid_constant__ CUtensorMap row_map,
                  Batch batch, Segment segment, Stage stage) {
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
   extern __shared__ char dynamic[];
-  __shared__ ptx::Barrier full[kDepth], empty[kDepth];
+  __shared__ ptx::Barrier full[kDepth], empty[kDepth], multiplied[kGroups];
   __shared__ RowTerms terms[kGroups][2][kTileRows];
   Slice* slices = reinterpret_cast<Slice*>(dynamic + (-ptx::shared_address(dynamic) & (kSwizzleAlign - 1)));
 
@@ -41,9 +47,10 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int query_tiles = int(ceil_div(batch.count, kTileQueries)), tiles = query_tiles * stage.tiles;
   const int steps = int(ceil_div(batch.pitch, kSliceBytes));
   const int group = threadIdx.x / 128, member = threadIdx.x % 128;
-  const int groups = batch.count > kGroupQueries ? kGroups : 1;
+  constexpr int kSharing = kInTurn ? 1 : kGroups;  // warpgroups that read each slice
   if (threadIdx.x == 0) {
-    for (int i = 0; i < kDepth; ++i) full[i].init(1), empty[i].init(4 * groups);
+    for (int i = 0; i < kDepth; ++i) full[i].init(1), empty[i].init(4 * kSharing);
+    for (ptx::Barrier& barrier : multiplied) barrier.init(4);
     ptx::publish_barriers();
   }
   __syncthreads();
@@ -56,7 +63,7 @@ __global__ void __launch_bounds__(kThreads, 1)
       for (int step = 0; step < steps; ++step, turn.advance()) {
         Slice& slice = slices[turn.slice];
         empty[turn.slice].wait(turn.phase ^ 1);
-        full[turn.slice].arrive_expecting((kTileRows + groups * kGroupQueries) * kSliceBytes);
+        full[turn.slice].arrive_expecting((kTileRows + kSharing * kGroupQueries) * kSliceBytes);
         ptx::load_box(slice.rows, row_map, step * kSliceBytes, first_row, full[turn.slice]);
         ptx::load_box(slice.queries, query_map, step * kSliceBytes, first_query, full[turn.slice]);
       }
@@ -64,8 +71,10 @@ __global__ void __launch_bounds__(kThreads, 1)
   } else {
     ptx::grow_registers<232>();
     int sums[128];
-    for (int tile = blockIdx.x, side = 0; group < groups && tile < tiles; tile += gridDim.x, side ^= 1) {
-      const int first_query = tile % query_tiles * kTileQueries + group * kGroupQueries + member / 32 * 16;
+    const int half = group % kSharing, later = group / kSharing, stride = kGroups / kSharing * gridDim.x;
+    turn.skip(later * steps);
+    for (int tile = blockIdx.x + later * gridDim.x, side = 0; tile < tiles; tile += stride, side ^= 1) {
+      const int first_query = tile % query_tiles * kTileQueries + half * kGroupQueries + member / 32 * 16;
       const int first_row = stage.first_row(tile / query_tiles);
       // Loaded now, so that their latency passes during the multiplication.
       const RowTerms low = segment.sketch_terms(first_row + member),
@@ -73,10 +82,12 @@ __global__ void __launch_bounds__(kThreads, 1)
       const auto query = [&](int i) { return first_query + 8 * i + lane() / 4; };
       const Cutoffs<2> cutoffs(batch, query);
 
+      // A barrier tells only two phases apart, so a warpgroup must not wait for its slices a whole tile early.
+      if (kInTurn) multiplied[group ^ 1].wait(side ^ group ^ 1);
       int previous = 0;
       for (int step = 0; step < steps; ++step, turn.advance()) {
         const Slice& slice = slices[turn.slice];
-        const uint64_t a = ptx::descriptor(slice.queries[group]), b = ptx::descriptor(slice.rows);
+        const uint64_t a = ptx::descriptor(slice.queries[half]), b = ptx::descriptor(slice.rows);
         full[turn.slice].wait(turn.phase);
         ptx::wgmma_fence();
         SS_UNROLL for (int i = 0; i < kSliceBytes / 32; ++i) ptx::wgmma(sums, a + 2 * i, b + 2 * i, step + i > 0);
@@ -84,6 +95,10 @@ __global__ void __launch_bounds__(kThreads, 1)
         ptx::wgmma_wait<1>();
         if (step > 0 && lane() == 0) empty[previous].arrive();
         previous = turn.slice;
+      }
+      if (kInTurn) {
+        if (lane() == 0) multiplied[group].arrive();
+        turn.skip(steps);
       }
       RowTerms* tile_terms = terms[group][side];
       tile_terms[member] = low;
@@ -125,9 +140,11 @@ CUtensorMap map_codes(const int8_t* codes, int64_t rows, int64_t pitch, int box_
 }  // namespace
 
 bool has_wgmma() {
-  if (!has_body(wgmma_kernel)) return false;
-  check(cudaFuncSetAttribute(wgmma_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kDynamicBytes),
-        "reserving shared memory");
+  if (!has_body(wgmma_kernel<false>)) return false;
+  for (const auto kernel : {wgmma_kernel<false>, wgmma_kernel<true>}) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kDynamicBytes),
+          "reserving shared memory");
+  }
   return true;
 }
 
@@ -135,8 +152,9 @@ void wgmma_scan(const ScanWork& work) {
   const Batch& batch = work.batch;
   const int64_t tiles = ceil_div(batch.count, kTileQueries) * work.stage.tiles;
   const int blocks = int(lesser<int64_t>(tiles, work.call.workspace.info.multiprocessors));
-  wgmma_kernel<<<blocks, kThreads, kDynamicBytes, work.call.stream>>>(
-      map_codes(batch.codes, batch.count, batch.pitch, batch.count > kGroupQueries ? kTileQueries : kGroupQueries),
+  const bool in_turn = batch.count <= kGroupQueries;
+  (in_turn ? wgmma_kernel<true> : wgmma_kernel<false>)<<<blocks, kThreads, kDynamicBytes, work.call.stream>>>(
+      map_codes(batch.codes, batch.count, batch.pitch, in_turn ? kGroupQueries : kTileQueries),
       map_codes(work.segment.codes, work.segment.count, batch.pitch, kTileRows), batch, work.segment, work.stage);
   check_launch();
 }

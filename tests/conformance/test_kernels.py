@@ -69,6 +69,16 @@ def test_enough_rows_for_threads_stages_and_fallbacks(kernel, kind, metric):
     same_bits(index.search(q[0], 10, kernel=kernel), (expected.scores[0], expected.ids[0]))
 
 
+@pytest.mark.large
+@pytest.mark.parametrize("dim", [24, 260, 600])
+def test_enough_rows_that_a_persistent_block_takes_many_tiles(gpu, dim):
+    q, x = draw("gaussian", 65, 200_000, dim)
+    index = simsearch.Index(x, copy=False, device=gpu)
+    expected = simsearch.topk(q, x, 10, device="cpu")
+    for count in (5, 64, 65):
+        same_bits(index.search(q[:count], 10), [part[:count] for part in expected])
+
+
 @pytest.mark.parametrize("metric", METRICS)
 def test_range_search(kernel, metric):
     q, x = draw("clusters", 7, 900, 20)

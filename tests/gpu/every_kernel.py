@@ -37,6 +37,7 @@ for dim, dtype, metric in [(36, np.float32, "cosine"), (132, np.float16, "l2"), 
     assert np.allclose(simsearch.similarity(x[:3], x, device="cuda"), simsearch.similarity(x[:3], x), atol=1e-6)
 
 # Enough tiles that each persistent block takes several, and enough slices that its ring wraps.
-x = random.standard_normal((40_000, 400), dtype=np.float32)
-check(simsearch.topk(x[:130], cupy.asarray(x), 3, kernel="cuda-int8"), simsearch.topk(x[:130], x, 3, device="cpu"))
+x = random.standard_normal((110_000, 272), dtype=np.float32)
+for q, rows in [(x[:130], x[:40_000]), (x[:6], x)]:
+    check(simsearch.topk(q, cupy.asarray(rows), 3, kernel="cuda-int8"), simsearch.topk(q, rows, 3, device="cpu"))
 print("every kernel ran:", *kernels)
