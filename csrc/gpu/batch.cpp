@@ -12,6 +12,9 @@ namespace {
 constexpr int64_t kMaxQueries = 4096;
 constexpr int64_t kQueryTile = 128;
 constexpr int64_t kArrays = 9, kAlign = 256;
+// What every block of a scan reads is kept a page away from what they write. On an H100, the atomics on `counts`
+// otherwise hold up the loads of the queries, and a scan takes up to three times as long.
+constexpr int64_t kPage = 4096, kPadding = kArrays * kAlign + kPage;
 
 int64_t fixed_bytes(int64_t dim, int64_t k) {
   return 9 * code_pitch(dim) + sizeof(QueryState) + 8 + 2 * k * sizeof(Hit);
@@ -21,7 +24,7 @@ int64_t fixed_bytes(int64_t dim, int64_t k) {
 
 BatchShape shape_batches(const Workspace& workspace, int64_t queries, int64_t dim, int64_t k, int64_t wanted,
                          int64_t rows) {
-  const int64_t room = workspace.batch_bytes() - kArrays * kAlign, fixed = fixed_bytes(dim, k);
+  const int64_t room = workspace.batch_bytes() - kPadding, fixed = fixed_bytes(dim, k);
   rows = greater<int64_t>(rows, kTileRows);
   if (fixed + kTileRows * int64_t(sizeof(Candidate)) > room) {
     throw CallDeclined("a query with k = " + std::to_string(k) + " and " + std::to_string(dim) +
@@ -46,7 +49,7 @@ Batch place_batch(Workspace& workspace, const Corpus& corpus, int queries, int64
   batch.capacity = capacity;
   batch.k = k;
   const int64_t each = fixed_bytes(corpus.dim, k) + capacity * sizeof(Candidate);
-  char* next = workspace.batch.reserve<char>(queries * each + kArrays * kAlign);
+  char* next = workspace.batch.reserve<char>(queries * each + kPadding);
   const auto carve = [&](auto*& array, int64_t per_query) {
     array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(next);
     next += round_up(queries * per_query * sizeof *array, kAlign);
@@ -56,6 +59,7 @@ Batch place_batch(Workspace& workspace, const Corpus& corpus, int queries, int64
   carve(batch.codes, batch.pitch);
   carve(batch.states, 1);
   carve(batch.cutoffs, 1);
+  next += -uintptr_t(next) % kPage;
   carve(batch.counts, 1);
   carve(batch.candidates, capacity);
   carve(batch.best, k);
