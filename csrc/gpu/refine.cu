@@ -1,4 +1,5 @@
 // Between scans: choosing what to rescore, and keeping the best k. One block for each query.
+#include <cmath>
 #include <utility>
 
 #include "block_order.h"
@@ -25,9 +26,10 @@ SS_DEVICE uint32_t own_count(const Batch& batch) {
   return count <= batch.capacity ? count : 0;
 }
 
-__global__ void __launch_bounds__(kMaxThreads) set_bars_kernel(Batch batch) {
+__global__ void __launch_bounds__(kMaxThreads) set_bars_kernel(Batch batch, uint32_t expected) {
   const Candidate* candidates = own_candidates(batch);
-  const uint32_t count = own_count(batch), k = uint32_t(batch.k);
+  const uint32_t count = own_count(batch), unfilled = uint32_t(batch.k) - batch.states[blockIdx.x].kept;
+  const uint32_t k = greater(expected, unfilled);
   float bar = -kInfinity;
   if (count > k && 4 * k <= blockDim.x) {
     // The k-th largest of the threads' maxima is a little below the true one, and takes one pass.
@@ -143,12 +145,10 @@ __global__ void __launch_bounds__(kMaxThreads) merge_kernel(Batch batch, Segment
     if (key > kth.key || id <= last_id) best[atomicAdd(&placed, 1u)] = {float_of(key), id};
   }
 
+  if (threadIdx.x == 0 && arrived > batch.capacity) state.overflow = greater(state.overflow, arrived);
   if (answers.outcomes) {
     __syncthreads();
-    if (threadIdx.x == 0) {
-      if (arrived > batch.capacity) state.overflow = greater(state.overflow, arrived);
-      answers.outcomes[blockIdx.x] = outcome_of(state);
-    }
+    if (threadIdx.x == 0) answers.outcomes[blockIdx.x] = outcome_of(state);
     return write_answers(batch, best, placed, answers);
   }
 
@@ -157,7 +157,6 @@ __global__ void __launch_bounds__(kMaxThreads) merge_kernel(Batch batch, Segment
     return !(candidate.row & Candidate::kRescored) && !(candidate.value < raised);
   });
   if (threadIdx.x != 0) return;
-  if (arrived > batch.capacity) state.overflow = greater(state.overflow, arrived);
   state.threshold = threshold;
   state.kept = placed;
   batch.cutoffs[blockIdx.x] = raised;
@@ -179,9 +178,11 @@ __global__ void __launch_bounds__(kMaxThreads) keep_in_range_kernel(Batch batch)
 
 }  // namespace
 
-void set_bars(Call& call, const Batch& batch) {
+void set_bars(Call& call, const Batch& batch, double share) {
   Trace trace("select");
-  launch(set_bars_kernel, batch.count, threads_for(call, batch), call.stream, batch);
+  const double mean = batch.k * share, spread = std::sqrt(mean * (1 - share));
+  const uint32_t expected = uint32_t(lesser<double>(batch.k, std::floor(mean + 2 * spread) + 1));
+  launch(set_bars_kernel, batch.count, threads_for(call, batch), call.stream, batch, expected);
 }
 
 void merge(Call& call, Batch& batch, const Segment& segment, const Answers& answers) {

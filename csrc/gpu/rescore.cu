@@ -84,7 +84,7 @@ __global__ void find_bad_pair_kernel(const float* scores, int64_t count, unsigne
 void rescore(Call& call, const Batch& batch, const Segment& segment, bool all) {
   Trace trace("rescore");
   const int64_t to_fill_device = ceil_div(8 * call.workspace.info.multiprocessors, batch.count);
-  const int64_t worth_having = ceil_div(all ? batch.capacity : lesser<int64_t>(batch.capacity, 16 * batch.k), 32);
+  const int64_t worth_having = ceil_div(all ? batch.capacity : lesser<int64_t>(batch.capacity, 128 * batch.k), 32);
   const int shares = int(lesser(greater<int64_t>(to_fill_device, batch.k / 64), worth_having));
   with_reader(segment.vectors, [&](auto reader) {
     launch(rescore_kernel<decltype(reader)>, int64_t(batch.count) * shares, kBlock, call.stream, batch, segment, shares,

@@ -92,7 +92,8 @@ void seed(Call& call, const Batch& batch, const Segment& segment, int blocks) {
 int seed_thresholds(Call& call, const Batch& batch, const Segment& segment, bool sketch) {
   const int64_t room =
       lesser<int64_t>(lesser<int64_t>(kMostBlocks, batch.capacity), segment.count / (2 * kRowsPerLane));
-  const int blocks = int(lesser(greater<int64_t>(128, 4 * batch.k), room));
+  // It reads the sample once for every few queries, so with more of them a further stage is cheaper than a larger one.
+  const int blocks = int(lesser(greater<int64_t>(batch.count > 16 ? 64 : 128, 4 * batch.k), room));
   if (batch.count > kMostQueries || blocks < 2 * batch.k) return 0;
   Trace trace("seed");
   with_reader(segment.vectors, [&](auto reader) {

@@ -34,8 +34,9 @@ void clear_bits(Call& call, uint32_t* words, const uint32_t* places, int64_t cou
 
 // refine.cu
 
-// Sets each query's bar so that about its k most promising candidates reach it.
-void set_bars(Call& call, const Batch& batch);
+// Sets each query's bar so that about as many candidates reach it as should enter its best k, if the last stage held
+// this `share` of the rows seen. Those that fall short stay, so the share affects only speed.
+void set_bars(Call& call, const Batch& batch, double share);
 // Where the sorted best k go: row picks[i] of the results, or row i.
 struct Answers {
   const uint32_t* picks;

@@ -12,6 +12,8 @@ namespace {
 constexpr double kSurvivorsPerHit = 4;
 // About as many candidates as take the time of a stage's launches: in the first, where all pairs survive, and later.
 constexpr double kFirstPairs = 1 << 19, kHitsPerStage = 1 << 15;
+// About as many elements as are rescored in the time of a round's three launches.
+constexpr double kElementsPerRound = 1 << 24;
 
 }  // namespace
 
@@ -32,7 +34,7 @@ int Sweep::next_tiles(const Part& part, int tiles_left) const {
   if (batch_.k == 0) return lesser(tiles_left, that_fit);
 
   // With few queries a stage costs its launches, so there should be few. With many it costs its candidates.
-  double rows = greater(4 * k, std::clamp(kFirstPairs / batch_.count, 1024.0, 16384.0));
+  double rows = greater(16 * k, std::clamp(kFirstPairs / batch_.count, 1024.0, 16384.0));
   if (seen_ >= k) {
     const double affordable = lesser(kHitsPerStage / (k * batch_.count), batch_.capacity / (2 * kSurvivorsPerHit * k));
     const double growth = std::clamp(affordable, 6.0, 80.0), to_go = 1 + tiles_left * per_tile / seen_;
@@ -56,14 +58,15 @@ void Sweep::scan(const Segment& segment, Stage stage) {
   }
 }
 
-void Sweep::stages(const Part& part, const std::function<void(bool last)>& after) {
+void Sweep::stages(const Part& part, const std::function<void(bool last, double rows)>& after) {
   const int tiles = int(ceil_div(part.segment.count, kTileRows));
   Stage stage{0, 0, tiles, search_.kernel.adjacent_tiles ? 1 : int(scattering_stride(tiles))};
   for (; stage.begin < tiles; stage.begin += stage.tiles) {
     stage.tiles = next_tiles(part, tiles - stage.begin);
     scan(part.segment, stage);
-    seen_ += double(part.passing) * stage.tiles / tiles;
-    after(stage.begin + stage.tiles == tiles);
+    const double rows = double(part.passing) * stage.tiles / tiles;
+    seen_ += rows;
+    after(stage.begin + stage.tiles == tiles, rows);
     // At worst, a cautious sweep rescores every pair.
     if (cautious_)
       call_.pace(double(stage.tiles) * kTileRows * batch_.count * batch_.dim /
@@ -82,15 +85,20 @@ void Sweep::seed(const Part& part) {
   seen_ = double(part.passing) / part.segment.count * seed_thresholds(call_, batch_, part.segment, sketch_);
 }
 
+// Whether the device should rescore all that a stage of these rows left in less time than choosing among them takes.
+bool Sweep::few_candidates(double rows) const {
+  const double per_hit = kSurvivorsPerHit * greater(1.0, batch_.dim / 1024.0);  // bounds widen with the dimension
+  const double surviving = per_hit * batch_.k / greater(seen_ - rows, per_hit * batch_.k);
+  return batch_.count * rows * surviving * (batch_.dim + 128) <= kElementsPerRound;
+}
+
 void Sweep::top_k(const std::function<Answers()>& answers) {
   source_.for_each_part(sketch_, [&](const Part& part) {
     if (seen_ == 0 && !cautious_) seed(part);
-    stages(part, [&](bool last) {
+    stages(part, [&](bool last, double rows) {
       const bool drain = last || cautious_;
-      // The device rescores all the candidates of a few queries in less time than choosing among them takes.
-      const bool few = part.segment.vectors.data && batch_.count * batch_.k <= 40;
-      if (!(drain && few)) {
-        set_bars(call_, batch_);
+      if (!(drain && part.segment.vectors.data && few_candidates(rows))) {
+        set_bars(call_, batch_, rows / seen_);
         rescore(part, false);
         merge(call_, batch_, part.segment);
       }
@@ -103,7 +111,7 @@ void Sweep::top_k(const std::function<Answers()>& answers) {
 
 void Sweep::each_stage(const std::function<void(const Part&)>& after) {
   source_.for_each_part(sketch_, [&](const Part& part) {
-    stages(part, [&](bool) {
+    stages(part, [&](bool, double) {
       rescore(part, true);
       after(part);
     });

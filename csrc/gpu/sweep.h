@@ -1,6 +1,6 @@
 // One pass of a batch of queries over the corpus.
 //
-// The scan goes in stages that grow geometrically. After each, the k most promising candidates are rescored, so the
+// The scan goes in stages that grow geometrically. After each, the most promising candidates are rescored, so the
 // next stage compares with a known threshold and appends only rare survivors.
 #pragma once
 
@@ -28,7 +28,9 @@ class Sweep {
 
  private:
   int next_tiles(const Part& part, int tiles_left) const;
-  void stages(const Part& part, const std::function<void(bool last)>& after);
+  // `rows` are those of the stage that passed the filter.
+  void stages(const Part& part, const std::function<void(bool last, double rows)>& after);
+  bool few_candidates(double rows) const;
   void seed(const Part& part);
   void rescore(const Part& part, bool all);
 
