@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import statistics
 import timeit
 
 import numpy as np
@@ -62,6 +63,15 @@ def cpu_cells():
             yield "host", _cost.Work(count, rows, dim, min(10, rows)), search, [BEST_CPU_FLOAT.name, BEST_CPU.name]
 
 
+def time_in_turns(calls):
+    """Short calls take three turns each, so that they share the machine's drift."""
+    seen = {name: [] for name in calls}
+    for _, (name, call) in itertools.product(range(3), calls.items()):
+        if not seen[name] or seen[name][0] < 0.02:
+            seen[name].append(median_seconds(call, 0.005, once_over=0.25))
+    return {name: statistics.median(times) for name, times in seen.items()}
+
+
 @pytest.mark.parametrize("grid", [gpu_cells, cpu_cells])
 def test_auto_against_the_best_forced_choice(benchmark, note, tmp_path, monkeypatch, grid):
     if grid is gpu_cells:
@@ -78,7 +88,7 @@ def test_auto_against_the_best_forced_choice(benchmark, note, tmp_path, monkeypa
         if slow == kernels:
             continue
         calls = {k: functools.partial(search, kernel=k) for k in [*kernels, "auto"] if k not in slow}
-        times = {kernel: median_seconds(call, 0.01, once_over=0.25) for kernel, call in calls.items()}
+        times = time_in_turns(calls)
         auto = times.pop("auto")
         cells.append((auto / min(times.values()), name, {**times, "auto": auto}))
     profile = _dispatch.profile()
