@@ -239,6 +239,7 @@ def test_choosing_columns(read):
         ("id,year,embedding\na,2020,AACAPw==\n", "line 1: 'embedding' should hold the vectors"),
         ('{"year": 2020, "embedding": ["0.5", "1"]}', "line 1: 'embedding' should hold the vectors"),
         ('{"created": 17, "data": [{"embedding": [0.5, 1]}]}', "line 1: the vector is nested within 'data'"),
+        ('{"created": 17, "data": [{"embedding": [-5, 1]}]}', "line 1: the vector is nested within 'data'"),
         ('{"x": 1, "y": null}\n{"x": 2, "y": 3}', "line 2 has a number in 'y', but the first line has none"),
         (IN_A_CELL + 'd,"[1, 2]"\n', "line 4 has 2 values, but line 1 has 3"),
         (IN_A_CELL + 'd,"[1, 2', "line 4 has a quotation mark"),

@@ -56,10 +56,13 @@ def _kind(value: Any) -> Kind:
 
 
 def _nests_a_vector(value: Any) -> bool:
+    """Whole numbers are one only under a vector's name, since they may as well be tags or tokens."""
     waiting = [value]
     while waiting:
         value = waiting.pop()
         if isinstance(value, list) and any(type(item) is float for item in value):
+            return True
+        if isinstance(value, dict) and any(is_vector_name(name) and _kind(value[name]) is Kind.LIST for name in value):
             return True
         waiting += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     return False
