@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kMaxQueries = 4096;
 constexpr int64_t kQueryTile = 128;
 constexpr int64_t kArrays = 9, kAlign = 256;
-// What every block of a scan reads is kept a page away from what they write. On an H100, the atomics on `counts`
+// What every block of a scan reads is kept on other pages than what they write. On an H100, the atomics on `counts`
 // otherwise hold up the loads of the queries, and a scan takes up to three times as long.
 constexpr int64_t kPage = 4096, kPadding = kArrays * kAlign + kPage;
 

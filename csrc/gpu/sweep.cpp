@@ -34,7 +34,8 @@ int Sweep::next_tiles(const Part& part, int tiles_left) const {
   if (batch_.k == 0) return lesser(tiles_left, that_fit);
 
   // With few queries a stage costs its launches, so there should be few. With many it costs its candidates.
-  double rows = greater(16 * k, std::clamp(kFirstPairs / batch_.count, 1024.0, 16384.0));
+  double rows = greater(4 * k, std::clamp(kFirstPairs / batch_.count, 1024.0, 16384.0));
+  rows = greater(rows, lesser(16 * k, (that_fit - 0.5) * per_tile));  // what a later stage leaves, if that fits
   if (seen_ >= k) {
     const double affordable = lesser(kHitsPerStage / (k * batch_.count), batch_.capacity / (2 * kSurvivorsPerHit * k));
     const double growth = std::clamp(affordable, 6.0, 80.0), to_go = 1 + tiles_left * per_tile / seen_;
@@ -85,20 +86,23 @@ void Sweep::seed(const Part& part) {
   seen_ = double(part.passing) / part.segment.count * seed_thresholds(call_, batch_, part.segment, sketch_);
 }
 
-// Whether the device should rescore all that a stage of these rows left in less time than choosing among them takes.
-bool Sweep::few_candidates(double rows) const {
+// Whether the device should rescore all that a stage left in less time than choosing among them takes.
+bool Sweep::few_candidates(double rows, double earlier) const {
   const double per_hit = kSurvivorsPerHit * greater(1.0, batch_.dim / 1024.0);  // bounds widen with the dimension
-  const double surviving = per_hit * batch_.k / greater(seen_ - rows, per_hit * batch_.k);
+  const double surviving = per_hit * batch_.k / greater(earlier, per_hit * batch_.k);
   return batch_.count * rows * surviving * (batch_.dim + 128) <= kElementsPerRound;
 }
 
 void Sweep::top_k(const std::function<Answers()>& answers) {
   source_.for_each_part(sketch_, [&](const Part& part) {
+    // Only within a scattered first part do earlier rows tell what a stage holds. Elsewhere it may beat them all.
+    const bool sampled = seen_ == 0 && !search_.kernel.adjacent_tiles;
     if (seen_ == 0 && !cautious_) seed(part);
     stages(part, [&](bool last, double rows) {
       const bool drain = last || cautious_;
-      if (!(drain && part.segment.vectors.data && few_candidates(rows))) {
-        set_bars(call_, batch_, rows / seen_);
+      const double earlier = sampled ? seen_ - rows : 0;
+      if (!(drain && part.segment.vectors.data && few_candidates(rows, earlier))) {
+        set_bars(call_, batch_, rows / (rows + earlier));
         rescore(part, false);
         merge(call_, batch_, part.segment);
       }

@@ -30,7 +30,7 @@ class Sweep {
   int next_tiles(const Part& part, int tiles_left) const;
   // `rows` are those of the stage that passed the filter.
   void stages(const Part& part, const std::function<void(bool last, double rows)>& after);
-  bool few_candidates(double rows) const;
+  bool few_candidates(double rows, double earlier) const;
   void seed(const Part& part);
   void rescore(const Part& part, bool all);
 
