@@ -9,7 +9,8 @@
 namespace simsearch::gpu {
 namespace {
 
-constexpr int kSide = 128, kChunks = 4, kDepth = 3;  // a slice is kChunks x 16 bytes of each row
+constexpr int kSide = 128, kChunks = 4;  // a slice is kChunks x 16 bytes of each row
+[[maybe_unused]] constexpr int kDepth = 3;
 
 struct Slice {
   Four<int> queries[kSide][kChunks], rows[kSide][kChunks];

@@ -20,6 +20,7 @@ struct Slice {
 constexpr int kSwizzleAlign = 1024;
 constexpr int kDynamicBytes = kDepth * sizeof(Slice) + kSwizzleAlign;
 
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
 // A place in the ring of slices.
 struct Turn {
   int slice = 0, phase = 0;
@@ -32,6 +33,7 @@ struct Turn {
     slice = (slice + slices) % kDepth;
   }
 };
+#endif
 
 template <bool kInTurn>
 __global__ void __launch_bounds__(kThreads, 1)
