@@ -25,16 +25,16 @@ def race(compare):
 @pytest.mark.parametrize("queries", [1, 32])
 @pytest.mark.parametrize("how", ["mask", "allow"])
 @pytest.mark.parametrize(("share", "target"), [(0.01, 5), (0.5, 1)])
-def test_filter(race, x, how, share, target, queries):
+def test_filter(compare, x, how, share, target, queries):
     index, q = simsearch.Index(x, copy=False, device="cpu"), gaussian(queries, DIM, 1)
     mask = np.random.default_rng(0).random(ROWS) < share
     given = {how: mask if how == "mask" else np.flatnonzero(mask)}
-    race(
+    compare(
         f"{how} of {share:.0%}, {queries} queries",
         lambda: index.search(q, **given),
         {"no filter": lambda: index.search(q)},
         target,
-        turns=11,
+        turns=41,  # with no rest between them, since both sides use the same threads
     )
 
 

@@ -71,7 +71,7 @@ def check_mask(mask: Any, rows: int) -> Array:
     return np.ascontiguousarray(values, bool)
 
 
-def check_ids(ids: Any, name: str, *, drop_impossible: bool = False) -> Array:
+def check_ids(ids: Any, name: str, *, drop_impossible: bool = False, copy: bool = True) -> Array:
     """One id or many, as a flat int64 array. With `drop_impossible`, those that int64 cannot hold are left out."""
     is_array = hasattr(ids, "shape") or hasattr(ids, "__array__")  # Arrow's have no shape
     if isinstance(ids, Iterable) and not isinstance(ids, list | str | bytes) and not is_array:
@@ -80,7 +80,7 @@ def check_ids(ids: Any, name: str, *, drop_impossible: bool = False) -> Array:
     if values.ndim > 1:
         raise ValueError(f"{name} must be a flat list of ids, but its shape is {values.shape}")
     if values.dtype.kind == "i" or not values.size:
-        return np.array(values, np.int64, ndmin=1)
+        return (np.array(values, np.int64) if copy else np.require(values, np.int64, ["C", "A", "E"])).reshape(-1)
     # NumPy makes floats or objects of a list whose integers do not all fit one type.
     listed = ids if isinstance(ids, list) else values.reshape(-1).tolist()
     if values.dtype.kind != "u" and not all(type(i) is int or isinstance(i, np.integer) for i in listed):

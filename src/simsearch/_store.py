@@ -31,8 +31,8 @@ class Filter(NamedTuple):
             return None
         return Filter(
             mask,
-            None if allow is None else check_ids(allow, "allow", drop_impossible=True),
-            None if exclude is None else check_ids(exclude, "exclude", drop_impossible=True),
+            None if allow is None else check_ids(allow, "allow", drop_impossible=True, copy=False),
+            None if exclude is None else check_ids(exclude, "exclude", drop_impossible=True, copy=False),
         )
 
 

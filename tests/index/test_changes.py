@@ -29,6 +29,12 @@ def test_ids_come_in_any_container():
     index = Index(gaussian(6, 3), ids=np.arange(6, dtype=np.uint8))
     for allow in ({1, 4, 2**70}, (i for i in (1, 4)), range(1, 5, 3), np.array([1, 4, 2**63], np.uint64), {1: 0, 4: 0}):
         assert sorted(index.search([1, 0, 0], allow=allow).ids) == [1, 4]
+    for allow in (
+        np.array([1, 2, 4, 3])[::2],
+        np.array([1, 4], ">i8"),
+        np.frombuffer(np.int64([1, 4]).tobytes(), "i8"),
+    ):
+        assert sorted(index.search([1, 0, 0], allow=allow).ids) == [1, 4]
     assert index.search([1, 0, 0], allow=[]).ids.shape == (0,)
     assert np.int64(2) in index and all(other not in index for other in ("2", 2.5, None, [2], 2**70))
 
