@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 ROW_OVERHEAD = 48  # what handling a row costs beyond its elements, in elements
 WORTH_THREADS = 80e-6  # seconds; a shorter search stays on one thread
+# Seconds. A team's short search of an index takes up to twice its fitted time, and varies with the machine's load,
+# while a GPU's is steady. This sends the close cases to a GPU that holds the index.
+_TEAM_MARGIN = 30e-6
 _CENTRE_SAMPLE = 240
 _PAIRS_IN_FLIGHT = 2**21
 
@@ -105,6 +108,7 @@ def cpu_seconds(profile: Profile, work: Work, route: str, threads: int) -> float
         return alone
     # Speed is taken to grow evenly from one thread to as many as were measured.
     together = _seconds(profile.team[route], cpu_quantities(work, route, grouping))
+    together += _TEAM_MARGIN if work.indexed else 0
     gain = min(max(1, alone / together), profile.threads)
     return alone / (1 + (gain - 1) * min(1, (threads - 1) / (profile.threads - 1)))
 

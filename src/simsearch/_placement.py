@@ -133,7 +133,8 @@ class Placement:
         gpu, kernel, threads = call
         try:
             if gpu is None:
-                return _cpu.top_k(state.corpus(), on_host(queries), None, state.live, kernel, 1, min(k, state.live))
+                threads, live = threads or settings.threads_for(), state.live
+                return _cpu.top_k(state.corpus(), on_host(queries), None, live, kernel, threads, min(k, live))
             with gpu.lock:
                 if state is self.store.state and (mirror := self.mirror) and mirror.gpu is gpu:
                     target = Target(state.corpus(gpu.module), mirror.synced(state, threads), None, None, state.live)
@@ -152,6 +153,8 @@ class Placement:
             route = self.route(work, "auto", "auto", threads, record=False)
             if route.gpu is mirror.gpu:
                 state.shortcut = key, (route.gpu, route.kernel.number, threads)
+            elif route.gpu is None and state.base is not None:
+                state.shortcut = key, (None, route.kernel.number, 0)  # as many threads as there are by then
         elif mirror is None and self.born_on is None and self.home[0] in ("auto", "cpu"):
             expected = _dispatch.forecast(work, 1)
             if expected.cpu.seconds < WORTH_THREADS and not expected.favours_gpu:

@@ -90,6 +90,17 @@ def test_an_index_on_auto_really_moves(gpu, monkeypatch):
     assert devices[0] == (7, "cpu") and devices[-1][0] == 7 and devices[-1][1] != "cpu"
 
 
+def test_a_repeated_small_search_of_an_index_that_has_moved_stays_right(gpu):
+    x = gaussian(50, 16)
+    with configured(profile="default"):
+        index = simsearch.Index(x)
+        index.search(x[7], device=gpu)
+        assert [index.search(x[row], 1).ids[0] for row in (7, 8, 9)] == [7, 8, 9]
+        _, (chosen_gpu, *_) = index._state().shortcut
+        assert chosen_gpu is None and index.device != "cpu"
+        assert index.remove([9]) and index.search(x[9], 1).ids[0] != 9
+
+
 def test_one_shot_search_sketches_only_for_many_queries(fake):
     assert "int8" not in plan(1, 10**5, 768, device="cpu").kernel
     assert "int8" in plan(1024, 10**5, 768, device="cpu").kernel
