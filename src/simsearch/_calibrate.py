@@ -11,10 +11,10 @@ from . import _cost, _profiles
 from ._backends import CPU_ROUTES, first_gpu
 from ._cost import Profile, Rates, Work
 from ._dispatch import gpu_route
-from ._dtypes import Array
 from ._errors import DeviceError
 from ._gpu import Gpu
 from ._index import Index
+from ._inputs.dtypes import Array
 from ._settings import settings
 from ._timing import median_seconds
 from ._topk import topk

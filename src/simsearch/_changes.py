@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from . import _cpu
-from ._arrays import bad_row_error
-from ._dtypes import FLOAT32, Array, DType, name_of, narrow, storage_dtype, widen
 from ._errors import BadRowError, spoilt_index_error
+from ._inputs.arrays import bad_row_error
+from ._inputs.dtypes import FLOAT32, Array, DType, name_of, narrow, storage_dtype, widen
 from ._state import TERM_BYTES, State, bare_corpus
 
 _BLOCK_VALUES = 1 << 20

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from ._dtypes import Array
+from ._inputs.dtypes import Array
 
 MAX_SKETCH_DIM: int
 CODE_OVERRUN: int

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from ._cpu import Corpus as _Corpus
-from ._dtypes import Array
+from ._inputs.dtypes import Array
 
 ARCHITECTURES: str
 MAX_ROWS: int

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _dispatch
-from ._arrays import as_vectors
-from ._checks import check_count
 from ._cost import Work, setup_seconds
 from ._dispatch import Route
 from ._index import Index
+from ._inputs.arrays import as_vectors
+from ._inputs.checks import check_count
 from ._settings import settings
 from ._topk import data_device, work_of
 

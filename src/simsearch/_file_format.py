@@ -11,9 +11,9 @@ import numpy as np
 
 from . import _cpu
 from ._changes import aligned_bytes
-from ._checks import METRICS
-from ._dtypes import STORABLE, Array, name_of
 from ._errors import FormatError
+from ._inputs.checks import METRICS
+from ._inputs.dtypes import STORABLE, Array, name_of
 from ._state import TERM_BYTES, State
 from ._store import refuse_repeats
 

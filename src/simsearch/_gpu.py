@@ -4,8 +4,8 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from ._arrays import DeviceArray, Vectors
 from ._errors import DeviceError
+from ._inputs.arrays import DeviceArray, Vectors
 from ._settings import settings
 
 if TYPE_CHECKING:

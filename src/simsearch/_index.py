@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from . import _file_format
-from ._arrays import DeviceArray, Vectors, as_vectors, bad_row_error, like, on_host, row_count
 from ._atomic import replacing
 from ._backends import parse_device
-from ._checks import IdRangeError, check_count, check_ids, check_metric, check_threshold
-from ._dtypes import Array, for_users, name_of, parse_dtype, storage_dtype
 from ._errors import BadRowError, DeviceError
+from ._inputs.arrays import DeviceArray, Vectors, as_vectors, bad_row_error, like, on_host, row_count
+from ._inputs.checks import IdRangeError, check_count, check_ids, check_metric, check_threshold
+from ._inputs.dtypes import Array, for_users, name_of, parse_dtype, storage_dtype
 from ._jobs import TopK, WithinRange
 from ._placement import Placement
 from ._results import RangeResult, SearchResult

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _cpu
-from ._arrays import DeviceArray, Vectors
-from ._dtypes import Array
 from ._errors import TooManyResultsError
 from ._gpu import Gpu
+from ._inputs.arrays import DeviceArray, Vectors
+from ._inputs.dtypes import Array
 
 
 class Target(NamedTuple):

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from . import _cpu
-from ._arrays import DeviceArray
-from ._dtypes import Array
 from ._errors import DeviceError
 from ._gpu import Gpu
+from ._inputs.arrays import DeviceArray
+from ._inputs.dtypes import Array
 from ._state import TERM_BYTES, State
 
 _ROW_EXTRAS = TERM_BYTES + 8 + 2  # the id, and room for liveness and a filter

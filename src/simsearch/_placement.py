@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from . import _changes, _cpu, _dispatch
-from ._arrays import DeviceArray, Vectors, bad_row_error, on_host
 from ._backends import backends
 from ._cost import WORTH_THREADS
 from ._dispatch import AUTO, Device, Ledger, Route
-from ._dtypes import Array
 from ._errors import BadRowError, DeviceError, spoilt_index_error
 from ._gpu import Gpu
+from ._inputs.arrays import DeviceArray, Vectors, bad_row_error, on_host
+from ._inputs.dtypes import Array
 from ._jobs import Job, Target, TopK, gpu_queries
 from ._mirror import Mirror, sketch_bytes
 from ._settings import settings

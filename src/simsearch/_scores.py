@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from . import _cpu, _dispatch
-from ._arrays import as_vectors, bad_row_error, item_bytes, like, on_host, row_count
 from ._backends import PAIR_KERNELS
 from ._errors import BadRowError
 from ._gpu import Gpu
+from ._inputs.arrays import as_vectors, bad_row_error, item_bytes, like, on_host, row_count
 from ._jobs import for_module, gpu_queries, new_output
 from ._settings import settings
 from ._state import bare_corpus

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from . import _cpu
-from ._checks import METRICS
-from ._dtypes import Array, DType
+from ._inputs.checks import METRICS
+from ._inputs.dtypes import Array, DType
 
 # Scales the allowance for error in every bound. The tests lower it, to show that they notice.
 TRUST = 1.0

@@ -10,8 +10,8 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from . import _changes, _cpu
-from ._checks import LARGEST_ID, check_ids, check_mask
-from ._dtypes import Array
+from ._inputs.checks import LARGEST_ID, check_ids, check_mask
+from ._inputs.dtypes import Array
 from ._state import State
 
 _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()

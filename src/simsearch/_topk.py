@@ -3,11 +3,11 @@
 from typing import Any
 
 from . import _cpu, _dispatch
-from ._arrays import DeviceArray, Vectors, as_vectors, bad_row_error, item_bytes, like, on_host, row_count
-from ._checks import check_count, check_mask, check_metric
-from ._dtypes import Array
 from ._errors import BadRowError
 from ._gpu import Gpu
+from ._inputs.arrays import DeviceArray, Vectors, as_vectors, bad_row_error, item_bytes, like, on_host, row_count
+from ._inputs.checks import check_count, check_mask, check_metric
+from ._inputs.dtypes import Array
 from ._jobs import Job, Target, TopK, gpu_queries
 from ._results import SearchResult
 from ._settings import settings

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import simsearch
-from simsearch._arrays import as_vectors
+from simsearch._inputs.arrays import as_vectors
 
 
 def need(name):

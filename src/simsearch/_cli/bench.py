@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from .._atomic import replacing
-from .._checks import check_count
+from .._inputs.checks import check_count
 from .._study import cases, measure, page
 
 

@@ -3,8 +3,8 @@
 import argparse
 import os
 
-from .._dtypes import STORABLE, storage_dtype
 from .._index import Index
+from .._inputs.dtypes import STORABLE, storage_dtype
 from .files import add_corpus_options, check_output, choose_metric, pack_labels, read_file
 from .progress import Progress
 

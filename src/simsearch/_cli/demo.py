@@ -7,9 +7,9 @@ import time
 import numpy as np
 
 from .._backends import kernels
-from .._checks import check_count
-from .._dtypes import Array
 from .._index import Index
+from .._inputs.checks import check_count
+from .._inputs.dtypes import Array
 from .._timing import median_seconds
 
 K = 10

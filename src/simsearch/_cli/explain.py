@@ -5,10 +5,10 @@ import dataclasses
 import json
 
 from .. import _dispatch
-from .._checks import check_count
 from .._cost import Work
-from .._dtypes import STORABLE
 from .._explain import plan_of
+from .._inputs.checks import check_count
+from .._inputs.dtypes import STORABLE
 from .._settings import settings
 
 

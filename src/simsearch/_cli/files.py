@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import METRICS
-from .._dtypes import Array
+from .._inputs.checks import METRICS
+from .._inputs.dtypes import Array
 from .._readers import read
 from .._readers.contents import Contents
 from .progress import Progress

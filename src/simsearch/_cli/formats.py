@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._dtypes import Array
+from .._inputs.dtypes import Array
 
 Labels = list[Any] | Array | None
 

@@ -8,11 +8,11 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from .._arrays import bad_row_error, unusable_rows
 from .._atomic import replacing
-from .._checks import check_count
-from .._dtypes import Array
 from .._index import Index
+from .._inputs.arrays import bad_row_error, unusable_rows
+from .._inputs.checks import check_count
+from .._inputs.dtypes import Array
 from .._readers import is_saved_index
 from .._results import SearchResult
 from .._topk import topk

@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
 
-from .._dtypes import Array, for_users
 from .._errors import FormatError
+from .._inputs.dtypes import Array, for_users
 from .contents import Contents, Request
 
 Path: TypeAlias = str | os.PathLike[str]

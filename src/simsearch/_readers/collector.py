@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import Array
 from .._errors import FormatError
+from .._inputs.dtypes import Array
 from .contents import Request
 
 _BLOCK_VALUES = 1 << 18

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._dtypes import BFLOAT16, Array, DType
 from .._errors import FormatError
+from .._inputs.dtypes import BFLOAT16, Array, DType
 
 
 class Request(NamedTuple):

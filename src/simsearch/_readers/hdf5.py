@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import Array
 from .._extras import needs_extra
+from .._inputs.dtypes import Array
 from .contents import Contents, Request, as_labels, mapped, parsing
 from .names import pick_array, pick_label_array
 

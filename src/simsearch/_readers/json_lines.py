@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import Array
 from .._errors import FormatError
+from .._inputs.dtypes import Array
 from .collector import Collector
 from .contents import Contents, Request
 from .lines import Line, open_lines

@@ -4,8 +4,8 @@ from typing import IO, Literal, NamedTuple
 
 import numpy as np
 
-from .._dtypes import DType
 from .._errors import FormatError
+from .._inputs.dtypes import DType
 from .contents import Contents, Request, mapped, parsing
 
 

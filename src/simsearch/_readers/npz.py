@@ -6,8 +6,8 @@ import zipfile
 
 import numpy as np
 
-from .._dtypes import Array
 from .._errors import FormatError
+from .._inputs.dtypes import Array
 from .contents import Contents, Request, as_labels, mapped, parsing
 from .names import pick_array, pick_label_array
 from .npy import Header, read_header

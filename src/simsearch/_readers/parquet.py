@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from .._columns import from_arrow, is_arrow_list
-from .._dtypes import Array
 from .._errors import FormatError
 from .._extras import needs_extra
+from .._inputs.columns import from_arrow, is_arrow_list
+from .._inputs.dtypes import Array
 from .contents import Contents, Request, parsing
 from .names import Kind, is_label_name, pick_columns
 

@@ -6,8 +6,8 @@ import os
 
 import numpy as np
 
-from .._dtypes import BFLOAT16, Array, DType
 from .._errors import FormatError
+from .._inputs.dtypes import BFLOAT16, Array, DType
 from .contents import Contents, Request, as_labels, mapped, parsing
 from .names import pick_array, pick_label_array
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._dtypes import Array
 from .._errors import FormatError
+from .._inputs.dtypes import Array
 from . import json_lines
 from .cells import PADDING, SPACES, Row, holds_values, is_number, items_of, split_rows
 from .collector import Collector

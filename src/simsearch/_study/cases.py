@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from .._backends import PAIR_KERNELS, backends, kernels
-from .._dtypes import Array
 from .._index import Index
+from .._inputs.dtypes import Array
 from .._scores import cosine
 
 STUDY_MACHINE = "RTX 3050 Laptop GPU"

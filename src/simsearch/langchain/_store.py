@@ -14,8 +14,8 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.vectorstores import VectorStore
 from langchain_core.vectorstores.utils import maximal_marginal_relevance
 
-from .._checks import check_count
 from .._index import Index
+from .._inputs.checks import check_count
 from ._documents import pack, unpack
 from ._filters import Filter, compile_filter
 

@@ -5,7 +5,7 @@ Each shard's results are in that order, and the shards are in the order of their
 
 import numpy as np
 
-from .._dtypes import Array
+from .._inputs.dtypes import Array
 
 
 def _ranks(scores: Array, metric: str) -> Array:

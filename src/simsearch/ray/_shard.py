@@ -10,8 +10,8 @@ import numpy as np
 import ray
 
 from .._backends import first_gpu
-from .._dtypes import Array, storage_dtype
 from .._index import Index
+from .._inputs.dtypes import Array, storage_dtype
 from .._readers import Key, read
 from .._settings import configure
 

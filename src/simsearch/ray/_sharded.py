@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import as_vectors, like, on_host
 from .._backends import parse_device
-from .._checks import check_count, check_ids, check_mask, check_metric, check_threshold
-from .._dtypes import Array
+from .._inputs.arrays import as_vectors, like, on_host
+from .._inputs.checks import check_count, check_ids, check_mask, check_metric, check_threshold
+from .._inputs.dtypes import Array
 from .._readers import Key
 from .._results import RangeResult, SearchResult
 from . import _cluster

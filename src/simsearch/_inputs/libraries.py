@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ._dtypes import BFLOAT16, Array
+from .dtypes import BFLOAT16, Array
 
 
 class Library:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import has_masked_values, host_values
-from ._dtypes import Array
+from .arrays import has_masked_values, host_values
+from .dtypes import Array
 
 # In the order of Metric in csrc/common.h, which is also that of the file format.
 METRICS = ("cosine", "dot", "l2")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ._dtypes import Array
+from .dtypes import Array
 
 
 def _null_row(name: str, row: int) -> ValueError:

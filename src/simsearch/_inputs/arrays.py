@@ -4,10 +4,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import _cpu
-from ._columns import from_column
-from ._dtypes import BFLOAT16, FLOAT32, STORABLE, Array, DType, storage_dtype, widen
-from ._libraries import Library, Torch, library_of
+from .. import _cpu
+from .columns import from_column
+from .dtypes import BFLOAT16, FLOAT32, STORABLE, Array, DType, storage_dtype, widen
+from .libraries import Library, Torch, library_of
 
 _VENDORS = {2: "cuda", 13: "cuda", 10: "hip"}  # by DLPack's device type
 

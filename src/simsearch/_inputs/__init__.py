@@ -1,0 +1,1 @@
+"""What callers pass in: arrays of any library, columns, ids and numbers, checked and never changed."""
