@@ -54,7 +54,8 @@ function(add_extension name)
   install(TARGETS ${name} DESTINATION simsearch)
 endfunction()
 
-add_extension(_cpu csrc/bindings/cpu_module.cpp csrc/bindings/storage.cpp csrc/bindings/dlpack.cpp)
+add_extension(_cpu csrc/bindings/cpu_module.cpp csrc/bindings/columns.cpp csrc/bindings/slots.cpp csrc/bindings/transaction.cpp
+              csrc/bindings/allocate.cpp csrc/bindings/batches.cpp csrc/bindings/dlpack.cpp)
 
 file(GLOB GPU_HOST_SOURCES CONFIGURE_DEPENDS csrc/gpu/*.cpp)
 file(GLOB GPU_DEVICE_SOURCES CONFIGURE_DEPENDS csrc/gpu/*.cu)

@@ -12,9 +12,10 @@ import pytest
 from corpora import token_embeddings
 
 import simsearch
-from simsearch._backends import CPU_KERNELS
-from simsearch._settings import settings
+from simsearch._devices.cpu import cpu
+from simsearch._devices.settings import settings
 
+CPU_KERNELS = cpu.kernels()
 AMX = "amx-int8" in CPU_KERNELS and not CPU_KERNELS["amx-int8"].obstacle
 ROWS, DIM = 1_000_000 if AMX else 200_000, 768
 

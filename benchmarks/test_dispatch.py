@@ -9,25 +9,27 @@ import numpy as np
 import pytest
 
 import simsearch
-from simsearch import _cost, _dispatch
-from simsearch._backends import BEST_CPU, BEST_CPU_FLOAT
-from simsearch._settings import settings
+from simsearch._devices.cpu import cpu
+from simsearch._devices.residency import Ledger, Whereabouts
+from simsearch._devices.settings import settings
+from simsearch._planning import cost, routes
 from simsearch._timing import median_seconds
 
 QUERIES, DIMS, ROWS = (1, 8, 64, 512, 4096), (128, 768, 4096), (1, 100, 10_000, 100_000, 1_000_000)
 LIMIT = 2  # seconds
+BEST_CPU_FLOAT, BEST_CPU = cpu.best_kernel(False), cpu.best_kernel(True)
 
 
 def predicted(work, kernel):
     route = "index" if work.indexed and "int8" in kernel else "sketching" if "int8" in kernel else "floats"
     if not kernel.startswith("cuda"):
-        return _cost.cpu_seconds(_dispatch.profile(), work, route, settings.threads_for())
-    return _cost.gpu_seconds(_dispatch.profile(), work, route if work.on_gpu else f"streamed {route}")
+        return cost.cpu_seconds(routes.profile(), work, route, settings.threads_for())
+    return cost.gpu_seconds(routes.profile(), work, route if work.on_gpu else f"streamed {route}")
 
 
 def searches(q, x, host_q, host_x, index):
     """(where the data is, its Work, a search that takes kernel=, the kernels to force)"""
-    work = _cost.Work(len(q), *x.shape, min(10, len(x)))
+    work = cost.Work(len(q), *x.shape, min(10, len(x)))
     on_gpu = ["cuda-tiled", "cuda-int8"]
     yield "host", work, functools.partial(simsearch.topk, host_q, host_x), [BEST_CPU_FLOAT.name, BEST_CPU.name, *on_gpu]
     # Data that is on the device stays there, so the CPU is no choice for it.
@@ -60,7 +62,7 @@ def cpu_cells():
         if rows * dim <= len(values):
             q, x = values[-count * dim :].reshape(-1, dim), values[: rows * dim].reshape(-1, dim)
             search = functools.partial(simsearch.topk, q, x, device="cpu")
-            yield "host", _cost.Work(count, rows, dim, min(10, rows)), search, [BEST_CPU_FLOAT.name, BEST_CPU.name]
+            yield "host", cost.Work(count, rows, dim, min(10, rows)), search, [BEST_CPU_FLOAT.name, BEST_CPU.name]
 
 
 def time_in_turns(calls):
@@ -91,7 +93,7 @@ def test_auto_against_the_best_forced_choice(benchmark, note, tmp_path, monkeypa
         times = time_in_turns(calls)
         auto = times.pop("auto")
         cells.append((auto / min(times.values()), name, {**times, "auto": auto}))
-    profile = _dispatch.profile()
+    profile = routes.profile()
     simsearch.configure()
     near = sum(ratio <= 1.25 for ratio, *_ in cells) / len(cells)
     note(f"of {len(cells)} cells, {near:.1%} are within 1.25x (target 95%); the worst is {max(cells)[0]:.2f}x (2x)")
@@ -102,10 +104,11 @@ def test_auto_against_the_best_forced_choice(benchmark, note, tmp_path, monkeypa
 
 
 def test_the_cost_of_choosing(benchmark, note):
-    work, ledger = tuple(_cost.Work(1, 1000, 128, 10)), _dispatch.Ledger()
+    work, ledger = cost.Work(1, 1000, 128, 10), Ledger()
+    where = Whereabouts()
 
     def choose():
-        return _dispatch.choose(work, 2, _dispatch.check_request("auto", "auto"), "auto", None, ledger)
+        return routes.choose(work, routes.ANYWHERE, where, ledger)
 
     benchmark.pedantic(choose, rounds=20, iterations=1000)
     note(f"choosing takes {min(timeit.repeat(choose, number=1000)) * 1e3:.2f} microseconds (target: under 2)")

@@ -1,8 +1,8 @@
 # The CPU core. Only a kernel's own file is compiled for its instruction set, which is chosen at run time.
 find_package(Threads REQUIRED)
-add_library(core STATIC csrc/corpus.cpp)
+add_library(core STATIC csrc/corpus.cpp csrc/store/id_table.cpp)
 target_link_libraries(core PUBLIC Threads::Threads)
-foreach(name block isa kernels queries rescore row_ops row_ops_portable scalar scores search sketch threads worker)
+foreach(name block isa kernels parties queries rescore row_ops row_ops_portable scalar scores search sketch threads worker)
   target_sources(core PRIVATE csrc/cpu/${name}.cpp)
 endforeach()
 

@@ -34,6 +34,12 @@ struct QueryTerms {
   double norm;  // dot: |q|; l2: a lower bound on |q - m|^2
 };
 
+// Scales all of the allowance for error, and the part of it that is for rounding. Both are 1, except in `similarity`,
+// which wants estimates, and in the tests that show a tighter bound to fail.
+struct Trust {
+  float all = 1, rounding = 1;
+};
+
 SS_SHARED RowTerms always_survives() { return {0, kInfinity, 0, 0}; }
 SS_SHARED RowTerms never_survives() { return {0, -kInfinity, 0, 0}; }
 
@@ -97,14 +103,22 @@ SS_SHARED RowTerms float_row_terms(Metric metric, float square) {
   return metric == Metric::cosine ? RowTerms{1 / norm, 0, 1, 0} : RowTerms{1, 0, norm, 0};
 }
 
-// `trust` scales the allowance for error. It is 1, except in the tests that show a tighter bound to fail.
-SS_SHARED QueryTerms float_query_terms(Metric metric, double square, int64_t dim, float trust) {
+SS_SHARED QueryTerms float_query_terms(Metric metric, double square, int64_t dim, Trust trust) {
   if (dim > kMaxFloatDim || (metric == Metric::l2 ? square != 0 && !in_range(square) : square == 0)) {
     return without_bound(metric, square);
   }
-  const double slack = 2 * (dim + 8) * kUnit * trust, norm = sqrt(square);
+  const double slack = 2 * (dim + 8) * kUnit * trust.all * trust.rounding, norm = sqrt(square);
   if (metric != Metric::l2) return {{1, float(slack), 0, 0, 0}, QueryTerms::bounded, norm};
   return {{1, float(slack * norm), float((slack - 1) / 2), 0, 0}, QueryTerms::bounded, square * (1 - slack)};
+}
+
+// The score that a float32 scan with no trust estimates, or NaN where that would fall short of float32's accuracy.
+SS_SHARED float estimated_score(Metric metric, float upper, const QueryTerms& q, const RowTerms& row) {
+  if (q.kind != QueryTerms::bounded || row.constant != 0) return NAN;
+  if (metric == Metric::cosine) return greater(-1.0f, lesser(1.0f, upper));
+  if (metric == Metric::dot) return float(upper * q.norm);
+  const float square = float(q.norm) - 2 * upper;  // which cancels for rows that are near, beside their lengths
+  return 8 * square > float(q.norm) + row.weight * row.weight ? __builtin_sqrtf(square) : NAN;
 }
 
 // ---- The sketch ----
@@ -124,7 +138,6 @@ SS_SHARED QueryTerms float_query_terms(Metric metric, double square, int64_t dim
 // What grows with |r| is added to `residual`, what grows with |v| to `length`, and the rest, under 12 u w + 2 k |g| w,
 // to `linear`. For l2, |v|^2 and |g|^2 are each lowered by the share 2 k.
 
-SS_SHARED int64_t code_pitch(int64_t dim) { return round_up(dim, 16); }
 SS_SHARED float sketch_slack(int64_t dim) { return float(dim / 4 + 32) * float(1.01 * kUnit); }
 
 // v = scale * x - shift * centre
@@ -169,18 +182,18 @@ SS_SHARED RowTerms sketch_row_terms(Metric metric, double square, const Coding& 
 
 // `coding` is of the scaled query less the centre, and `square` of the query as given.
 SS_SHARED QueryTerms sketch_query_terms(Metric metric, double square, const Coding& coding, double centre_square,
-                                        int64_t dim, float trust) {
+                                        int64_t dim, Trust trust) {
   const bool l2 = metric == Metric::l2;
   if (l2 ? !can_sketch(metric, square, coding) : square == 0) return without_bound(metric, square);
-  const double k = sketch_slack(dim), length = coding.step * sqrt(double(coding.coded_square));
+  const double k = sketch_slack(dim) * trust.rounding, length = coding.step * sqrt(double(coding.coded_square));
   const double g = length * (1 + k), e = coding.step * sqrt(double(coding.residual_square)) * (1 + k);
-  QueryFactors<float> factors{coding.step, 0, 0, float(trust * (g + e) * (1 + k)),
-                              float(trust * (e + k * (2 * (g + e) + (l2 ? 0 : 2))))};
+  QueryFactors<float> factors{coding.step, 0, 0, float(trust.all * (g + e) * (1 + k)),
+                              float(trust.all * (e + k * (2 * (g + e) + (l2 ? 0 : 2))))};
   if (l2) {
-    factors.square = float(trust * k - 0.5);
-    return {factors, QueryTerms::bounded, length * length * (1 - 2 * k * trust)};
+    factors.square = float(trust.all * k - 0.5);
+    return {factors, QueryTerms::bounded, length * length * (1 - 2 * k * trust.all)};
   }
-  factors.linear = float(centre_square + coding.centre_product + trust * (2 * k * g + 16 * kUnit));
+  factors.linear = float(centre_square + coding.centre_product + trust.all * (2 * k * g + 16 * kUnit * trust.rounding));
   return {factors, QueryTerms::bounded, sqrt(square)};
 }
 

@@ -47,6 +47,13 @@ SS_SHARED To bit_cast(From from) {
 
 SS_SHARED bool bit_is_set(const uint32_t* words, int64_t i) { return words[i >> 5] >> (i & 31) & 1; }
 
+// Without the instruction, which plain x86-64 lacks, the builtin is a call.
+SS_SHARED int bits_set(uint32_t word) {
+  word -= word >> 1 & 0x55555555;
+  word = (word & 0x33333333) + (word >> 2 & 0x33333333);
+  return ((word + (word >> 4)) & 0x0f0f0f0f) * 0x01010101 >> 24;
+}
+
 // The next float32 towards -infinity.
 SS_SHARED float step_down(float x) {
   if (x == -kInfinity) return x;

@@ -1,26 +1,20 @@
 #include "corpus.h"
 
 #include <algorithm>
+#include <unordered_map>
 #if defined(__SSE2__)
 #include <emmintrin.h>
 #endif
 
 namespace simsearch {
 
-int64_t Filter::list(const Corpus& corpus, int64_t& next, int64_t end, int64_t most, int64_t* slots) const {
+int64_t Filter::list(int64_t& next, int64_t end, int64_t most, int64_t* slots) const {
   int64_t count = 0, slot = next;
-  if (mask) {
-    while (slot < end && count < most) {
-      const int64_t first = slot, stop = lesser((slot | 31) + 1, end);
-      uint32_t bits = (mask[slot >> 5] >> (slot & 31)) & uint32_t((uint64_t(1) << (stop - first)) - 1);
-      for (; bits && count < most; bits &= bits - 1) slots[count++] = first + __builtin_ctz(bits);
-      slot = bits ? first + __builtin_ctz(bits) : stop;
-    }
-  } else {
-    for (; slot < end && count < most; ++slot) {
-      slots[count] = slot;
-      count += corpus.live(slot);
-    }
+  while (slot < end && count < most) {
+    const int64_t first = slot, stop = lesser((slot | 31) + 1, end);
+    uint32_t bits = (mask ? mask[slot >> 5] >> (slot & 31) : ~0u) & uint32_t((uint64_t(1) << (stop - first)) - 1);
+    for (; bits && count < most; bits &= bits - 1) slots[count++] = first + __builtin_ctz(bits);
+    slot = bits ? first + __builtin_ctz(bits) : stop;
   }
   next = lesser(slot, end);
   return count;
@@ -44,26 +38,50 @@ int64_t pack_mask(const uint8_t* bytes, int64_t count, uint32_t* words) {
     uint32_t word = 0;
     for (int i = 0; i < lesser<int64_t>(32, count - done); ++i) word |= uint32_t(bytes[done + i] != 0) << i;
     words[done / 32] = word;
-    passing += __builtin_popcount(word);
+    passing += bits_set(word);
   }
   return passing;
 }
 
-std::vector<int64_t> lowest_ids(const Corpus& corpus, const Filter& filter, int64_t k) {
-  std::vector<int64_t> heap;
-  for (int64_t slot = 0; slot < corpus.count; ++slot) {
-    const bool full = int64_t(heap.size()) == k;
-    if (full && !corpus.ids) break;
-    if (!filter.admits(corpus, slot) || (full && corpus.id(slot) > heap.front())) continue;
-    if (full) {
-      std::pop_heap(heap.begin(), heap.end());
-      heap.pop_back();
-    }
-    heap.push_back(corpus.id(slot));
-    std::push_heap(heap.begin(), heap.end());
+bool OwnFilters::passes(int64_t query, int64_t slot) const {
+  uint32_t word[1];
+  evaluate<1>(of(query), slot, [&](int column) { return columns[column].at<int64_t>(slot); }, word);
+  return word[0] & 1;
+}
+
+int64_t ZeroQueries::answer(int64_t query, const TopK& row) {
+  if (own_ || lowest_.empty()) find(query, row.k);
+  const int64_t found = lowest_.size();
+  for (int64_t j = 0; j < row.k; ++j) {
+    row.scores[j] = j < found ? 0.0f : NAN;
+    row.ids[j] = j < found ? lowest_[j] : -1;
   }
-  std::sort_heap(heap.begin(), heap.end());
-  return heap;
+  return found;
+}
+
+void ZeroQueries::find(int64_t query, int64_t k) {
+  const auto keep_lowest = [&] {
+    std::sort(lowest_.begin(), lowest_.end());
+    lowest_.resize(lesser<int64_t>(k, lowest_.size()));
+  };
+  lowest_.clear();
+  std::unordered_map<int64_t, int64_t> by_group;
+  int64_t highest_wanted = INT64_MAX;
+  for (int64_t slot = 0; slot < corpus_.count && (corpus_.ids || slot <= highest_wanted); ++slot) {
+    if (!filter_.admits(slot) || corpus_.id(slot) > highest_wanted || !own_.admits(query, slot)) continue;
+    const int64_t id = corpus_.id(slot);
+    if (groups_ && groups_.key(slot) != groups_.missing) {
+      int64_t& lowest = by_group.try_emplace(groups_.key(slot), id).first->second;
+      lowest = lesser(lowest, id);
+      continue;
+    }
+    lowest_.push_back(id);
+    if (int64_t(lowest_.size()) < 2 * k) continue;
+    keep_lowest();
+    highest_wanted = lowest_.back();
+  }
+  for (const auto& [key, id] : by_group) lowest_.push_back(id);
+  keep_lowest();
 }
 
 }  // namespace simsearch

@@ -3,55 +3,126 @@
 
 #include <vector>
 
-#include "bounds.h"
+#include "paged.h"
+#include "predicate.h"
 #include "rows.h"
+#include "sketch_rows.h"
 
 namespace simsearch {
 
-constexpr int kCodeOffset = 128;  // host codes are unsigned, as x86's byte products want one side to be
-constexpr int kCodeOverrun = 64;  // scans read this far past a row's codes, and multiply it by zero
+struct Sketch {
+  Paged codes, terms;  // with pages of the same rows
+  const float* centre = nullptr;
 
-// One state of an index, or the bare array of a one-shot search. Slots are only ever appended, and a removal stamps
-// its slot with a version, so a writer never changes what an earlier state reads.
+  explicit operator bool() const { return centre != nullptr; }
+  // The rows from `slot` to the end of its page.
+  HostSketch from(int64_t slot) const { return {codes.at<uint8_t>(slot), terms.at<RowTerms>(slot), codes.pitch}; }
+};
+
+// The slots of an index, or the bare array of a one-shot search. Which slots hold a row is the Filter's business: the
+// others may hold anything, and a writer may be filling them.
 struct Corpus {
   Metric metric = Metric::cosine;
   int64_t count = 0, dim = 0;
-  Rows base, tail;                     // the vectors: first those it was made with, then those added
-  const int64_t* locations = nullptr;  // of each slot among the vectors; null: the slot's own number
-  const int64_t* ids = nullptr;        // null: the slot's own number
-  const uint32_t* removed = nullptr;   // the version that removed each slot, or 0; null: none did
-  uint32_t version = 0;
-  const uint8_t* codes = nullptr;  // the sketch, where there is one
-  const RowTerms* terms = nullptr;
-  const float* centre = nullptr;
-  float trust = 1;  // see float_query_terms
+  Rows borrowed;                     // the caller's vectors, or a file's
+  const char* unbuffered = nullptr;  // the same file, mapped without read-ahead
+  Paged own;                         // the vectors that come after those
+  Type type = Type::f32;             // that the vectors are stored as
+  Paged locations, ids;              // numbers; a location is a place among the vectors
+  Sketch sketch;
+  Trust trust;
 
-  Rows vector(int64_t slot) const {
-    const int64_t at = locations ? locations[slot] : slot;
-    return at < base.count ? base.slice(at, 1) : tail.slice(at - base.count, 1);
+  Rows vector(int64_t slot) const { return vector_from(borrowed.data, slot); }
+  // For a reader that does not want the next rows too.
+  Rows lone_vector(int64_t slot) const { return vector_from(unbuffered ? unbuffered : borrowed.data, slot); }
+  // False only for some slots that hold no row.
+  bool has_vector(int64_t slot) const {
+    const int64_t at = locations.number(slot);
+    return at < borrowed.count || own.holds(at - borrowed.count);
   }
-  int64_t id(int64_t slot) const { return ids ? ids[slot] : slot; }
-  bool live(int64_t slot) const { return !removed || __atomic_load_n(removed + slot, __ATOMIC_RELAXED) - 1 >= version; }
+  int64_t id(int64_t slot) const { return ids.number(slot); }
+
+ private:
+  Rows vector_from(const char* data, int64_t slot) const {
+    const int64_t at = locations.number(slot);
+    if (at >= borrowed.count) return dense_rows(own.at(at - borrowed.count), 1, dim, type);
+    Rows rows = borrowed;
+    rows.data = data;
+    return rows.slice(at, 1);
+  }
+};
+
+inline Corpus bare_corpus(Metric metric, const Rows& vectors) {
+  Corpus corpus;
+  corpus.metric = metric;
+  corpus.count = vectors.count;
+  corpus.dim = vectors.dim;
+  corpus.borrowed = vectors;
+  corpus.type = storage_type(vectors.type);
+  return corpus;
+}
+
+// Some slots, or some queries. The i-th is list[i], or first + i.
+struct Slots {
+  const int64_t* list = nullptr;
+  int64_t first = 0, count = 0;
+
+  int64_t operator[](int64_t i) const { return list ? list[i] : first + i; }
+  Slots part(int64_t from, int64_t size) const { return {list ? list + from : nullptr, first + from, size}; }
 };
 
 // The slots that take part in a search.
 struct Filter {
-  const uint32_t* mask = nullptr;  // one bit a slot, clear for removed slots and past the end; null: all that are live
+  const uint32_t* mask = nullptr;  // one bit a slot, and clear past the end; null: all of them
   int64_t passing = 0;
+  uint64_t tag = 0;  // equal tags mean equal masks, so a device may keep its copy; 0: it is used once
 
-  bool admits(const Corpus& corpus, int64_t slot) const { return mask ? bit_is_set(mask, slot) : corpus.live(slot); }
+  bool admits(int64_t slot) const { return !mask || bit_is_set(mask, slot); }
 
   // Lists the slots that pass, from `next` on, until it has `most` or reaches `end`. Returns how many it has.
-  int64_t list(const Corpus& corpus, int64_t& next, int64_t end, int64_t most, int64_t* slots) const;
+  int64_t list(int64_t& next, int64_t end, int64_t most, int64_t* slots) const;
 };
 
 // Fills ceil(count / 32) words from one byte a slot, and returns how many pass.
 int64_t pack_mask(const uint8_t* bytes, int64_t count, uint32_t* words);
 
+// A further filter for each query.
+struct OwnFilters {
+  const Step* steps = nullptr;
+  const int64_t* starts = nullptr;  // of each query's program among the steps
+  const Paged* columns = nullptr;   // the keys that the programs name
+  int column_count = 0;
+
+  explicit operator bool() const { return steps != nullptr; }
+  const Step* of(int64_t query) const { return steps + starts[query]; }
+  bool admits(int64_t query, int64_t slot) const { return !steps || passes(query, slot); }
+
+ private:
+  bool passes(int64_t query, int64_t slot) const;
+};
+
+// Rows with one key are a group, of which a search gives only the best. A row without a value is a group of its own.
+struct Groups {
+  Paged keys;
+  int64_t missing = 0;
+
+  explicit operator bool() const { return bool(keys); }
+  int64_t key(int64_t slot) const { return *keys.at<int64_t>(slot); }
+};
+
+// A query that has fewer than k results ends in NaN scores with id -1.
 struct TopK {
   int64_t k;  // at most Filter::passing
   float* scores;
   int64_t* ids;
+};
+
+// `each` for every query. A slot of -1 scores NaN.
+struct SlotsToScore {
+  const int64_t* slots;
+  int64_t each, stride;
+
+  int64_t of(int64_t query, int64_t j) const { return slots[query * stride + j]; }
 };
 
 struct Range {
@@ -60,7 +131,23 @@ struct Range {
   std::vector<std::vector<Hit>> hits;
 };
 
-// Every score of a zero query is 0 (l2 aside), so its answer is the k lowest ids.
-std::vector<int64_t> lowest_ids(const Corpus& corpus, const Filter& filter, int64_t k);
+// Every score of a zero query is 0 (l2 aside), so its answer is the lowest ids, and needs no scan.
+class ZeroQueries {
+ public:
+  ZeroQueries(const Corpus& corpus, const Filter& filter, const OwnFilters& own, const Groups& groups)
+      : corpus_(corpus), filter_(filter), own_(own), groups_(groups) {}
+
+  // Fills one row of results, and returns how many it has.
+  int64_t answer(int64_t query, const TopK& row);
+
+ private:
+  void find(int64_t query, int64_t k);
+
+  const Corpus& corpus_;
+  const Filter& filter_;
+  const OwnFilters& own_;
+  const Groups& groups_;
+  std::vector<int64_t> lowest_;
+};
 
 }  // namespace simsearch

@@ -4,7 +4,10 @@
 
 namespace simsearch::bindings {
 
-void bind_storage(py::module_& module);
+void bind_columns(py::module_& module);
+void bind_slots(py::module_& module);
+void bind_batches(py::module_& module);
+void bind_transaction(py::module_& module);
 void bind_dlpack(py::module_& module);
 
 namespace {
@@ -25,32 +28,48 @@ py::tuple grouping(int kernel) {
   return py::make_tuple(scanner.few, scanner.panel, scanner.few_rows);
 }
 
-py::tuple top_k(const OwnedCorpus& corpus, const py::array& queries, py::handle mask, int64_t passing, int kernel,
-                int threads, int64_t k) {
+// (scores, ids, the most results that any query has)
+py::tuple top_k(const Owned<Corpus>& corpus, const py::array& queries, py::handle mask, int64_t passing,
+                const Owned<OwnFilters>* own, int kernel, int threads, int64_t k, const Owned<Groups>* groups) {
   const Filter filter{data_of<uint32_t>(mask), passing};
   const Rows rows = rows_of(queries);
-  TopKArrays arrays(queries, k);
-  const TopK out = arrays.out();
-  run_released(threads,
-               [&](cpu::Team& team) { cpu::top_k({corpus.view, filter, rows, cpu::kernels()[kernel], team}, out); });
-  return py::make_tuple(arrays.scores, arrays.ids);
+  const int dimensions = int(queries.ndim());
+  py::array scores = new_array<float>(dimensions, rows.count, k), ids = new_array<int64_t>(dimensions, rows.count, k);
+  const TopK out{k, static_cast<float*>(scores.mutable_data()), static_cast<int64_t*>(ids.mutable_data())};
+  int64_t longest = 0;
+  const auto search = [&](cpu::Team& team) {
+    longest = cpu::top_k({corpus.view, filter, rows, cpu::kernels()[kernel], team, view_of(own), view_of(groups)}, out);
+  };
+  run_released(threads, std::cref(search));
+  return py::make_tuple(scores, ids, longest);
 }
 
-py::tuple range_search(const OwnedCorpus& corpus, const py::array& queries, py::handle mask, int64_t passing,
-                       int kernel, int threads, double threshold, int64_t limit) {
+py::tuple range_search(const Owned<Corpus>& corpus, const py::array& queries, py::handle mask, int64_t passing,
+                       const Owned<OwnFilters>* own, int kernel, int threads, double threshold, int64_t limit) {
   const Filter filter{data_of<uint32_t>(mask), passing};
   const Rows rows = rows_of(queries);
   Range range = make_range(threshold, limit);
   run_released(threads, [&](cpu::Team& team) {
-    cpu::range_search({corpus.view, filter, rows, cpu::kernels()[kernel], team}, range);
+    cpu::range_search({corpus.view, filter, rows, cpu::kernels()[kernel], team, view_of(own)}, range);
   });
   return range_arrays(corpus.view.metric, range);
 }
 
-void similarity(const OwnedCorpus& corpus, const py::array& queries, int kernel, int threads, uintptr_t out) {
+void similarity(const Owned<Corpus>& corpus, const py::array& queries, int kernel, int threads, py::array out) {
   const Rows rows = rows_of(queries);
+  float* scores = static_cast<float*>(out.mutable_data());
   run_released(threads, [&](cpu::Team& team) {
-    cpu::similarity({corpus.view, {}, rows, cpu::kernels()[kernel], team}, reinterpret_cast<float*>(out));
+    cpu::similarity({corpus.view, {}, rows, cpu::kernels()[kernel], team}, scores);
+  });
+}
+
+void score_slots(const Owned<Corpus>& corpus, const py::array& queries, const py::array& slots, int kernel, int threads,
+                 py::array out) {
+  const Rows rows = rows_of(queries);
+  const SlotsToScore wanted = slots_to_score(slots);
+  float* scores = static_cast<float*>(out.mutable_data());
+  run_released(threads, [&](cpu::Team& team) {
+    cpu::score_slots({corpus.view, {}, rows, cpu::kernels()[kernel], team}, wanted, scores);
   });
 }
 
@@ -65,8 +84,11 @@ void pair_cosines(const py::array& a, const py::array& b, int kernel, int thread
 
 PYBIND11_MODULE(_cpu, module) {
   using namespace simsearch::bindings;
-  bind_shared(module);
-  bind_storage(module);
+  bind_shared();
+  bind_columns(module);
+  bind_slots(module);
+  bind_batches(module);
+  bind_transaction(module);
   bind_dlpack(module);
   module.def("instruction_sets", &simsearch::cpu::instruction_sets);
   module.def("kernels", &kernels);
@@ -74,5 +96,6 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("top_k", &top_k);
   module.def("range_search", &range_search);
   module.def("similarity", &similarity);
+  module.def("score_slots", &score_slots);
   module.def("pair_cosines", &pair_cosines);
 }

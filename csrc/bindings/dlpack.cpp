@@ -39,7 +39,7 @@ int type_of(const Tensor& tensor) {
   return -1;
 }
 
-// ((address, rows, dim, row stride, stride, type), device type, device number). The first is for 1-D and 2-D tensors.
+// (its rows, its Type's number or -1, device type, device number). The first is for 1-D and 2-D tensors.
 py::tuple describe(py::handle capsule) {
   const Tensor* tensor = static_cast<const Tensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
   if (!tensor) throw py::error_already_set();
@@ -47,13 +47,17 @@ py::tuple describe(py::handle capsule) {
   const int64_t size = tensor->bits / 8, dim = tensor->ndim ? tensor->shape[matrix] : 0;
   const int64_t stride = tensor->ndim && tensor->strides ? tensor->strides[matrix] : 1;
   const int64_t row_stride = matrix && tensor->strides ? tensor->strides[0] : dim;
-  const py::tuple view = py::make_tuple(uintptr_t(tensor->data) + tensor->byte_offset, matrix ? tensor->shape[0] : 1,
-                                        dim, row_stride * size, stride * size, type_of(*tensor));
-  return py::make_tuple(view, tensor->device_type, tensor->device_id);
+  const int type = type_of(*tensor);
+  const DeviceRows view{{tensor->data + tensor->byte_offset, matrix ? tensor->shape[0] : 1, dim, row_stride * size,
+                         stride * size, Type(type), false}};
+  return py::make_tuple(view, type, tensor->device_type, tensor->device_id);
 }
 
 }  // namespace
 
-void bind_dlpack(py::module_& module) { module.def("describe_dlpack", &describe); }
+void bind_dlpack(py::module_& module) {
+  py::class_<DeviceRows>(module, "DeviceRows", py::module_local());
+  module.def("describe_dlpack", &describe);
+}
 
 }  // namespace simsearch::bindings

@@ -9,6 +9,8 @@
 namespace simsearch::bindings {
 namespace {
 
+constexpr double kLongestHold = 100e3;  // nanoseconds
+
 unsigned long main_thread;
 
 Type type_of(const py::dtype& dtype) {
@@ -45,26 +47,6 @@ void raise(const char* name, const py::tuple& arguments) {
   PyErr_SetObject(py::module_::import("simsearch._errors").attr(name).ptr(), arguments.ptr());
 }
 
-OwnedCorpus make_corpus(int metric, int64_t count, int64_t dim, py::object base, py::object tail, py::object locations,
-                        py::object ids, py::object removed, uint32_t version, py::object codes, py::object terms,
-                        py::object centre, float trust) {
-  Corpus view;
-  view.metric = Metric(metric);
-  view.count = count;
-  view.dim = dim;
-  if (!base.is_none()) view.base = rows_of(base);
-  if (!tail.is_none()) view.tail = rows_of(tail);
-  view.locations = data_of<int64_t>(locations);
-  view.ids = data_of<int64_t>(ids);
-  view.removed = data_of<uint32_t>(removed);
-  view.version = version;
-  view.codes = data_of<uint8_t>(codes);
-  view.terms = data_of<RowTerms>(terms);
-  view.centre = data_of<float>(centre);
-  view.trust = trust;
-  return {view, py::make_tuple(base, tail, locations, ids, removed, codes, terms, centre)};
-}
-
 }  // namespace
 
 Rows rows_of(const py::array& array) {
@@ -93,6 +75,13 @@ void run_released(int threads, const std::function<void(cpu::Team&)>& work) {
   if (failure) std::rethrow_exception(failure);
 }
 
+void run_sized(int threads, double nanoseconds, const std::function<void(cpu::Team&)>& work) {
+  if (nanoseconds > kLongestHold) return run_released(threads, work);
+  cpu::Team alone(1);
+  cpu::DefaultFloatMode mode;
+  work(alone);
+}
+
 void run_holding_gil(const std::function<void()>& work) {
   take_gil_back(PyGILState_GetThisThreadState());
   struct Release {
@@ -100,10 +89,6 @@ void run_holding_gil(const std::function<void()>& work) {
   } release;
   work();
 }
-
-TopKArrays::TopKArrays(const py::array& queries, int64_t k)
-    : scores(queries.ndim() == 1 ? py::array_t<float>(k) : py::array_t<float>({int64_t(queries.shape(0)), k})),
-      ids(queries.ndim() == 1 ? py::array_t<int64_t>(k) : py::array_t<int64_t>({int64_t(queries.shape(0)), k})) {}
 
 Range make_range(double threshold, int64_t limit) {
   cpu::DefaultFloatMode mode;
@@ -121,7 +106,7 @@ py::tuple range_arrays(Metric metric, Range& range) {
   py::array_t<int64_t> ids(scores.size());
   float* score = scores.mutable_data();
   int64_t* id = ids.mutable_data();
-  run_released(1, [&](cpu::Team&) {
+  run_sized(1, 2.0 * scores.size(), [&](cpu::Team&) {
     for (std::vector<Hit>& hits : range.hits) {
       for (const Hit& hit : hits) *score++ = score_of(metric, hit.merit), *id++ = hit.id;
       hits = std::vector<Hit>();
@@ -130,11 +115,10 @@ py::tuple range_arrays(Metric metric, Range& range) {
   return py::make_tuple(offsets, scores, ids);
 }
 
-void bind_shared(py::module_& module) {
+void bind_shared() {
   main_thread = py::module_::import("threading").attr("main_thread")().attr("ident").cast<unsigned long>();
   pthread_atfork(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
 
-  py::class_<OwnedCorpus>(module, "Corpus", py::module_local()).def(py::init(&make_corpus));
   py::register_local_exception_translator([](std::exception_ptr thrown) {
     try {
       if (thrown) std::rethrow_exception(thrown);

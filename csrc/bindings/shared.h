@@ -1,5 +1,5 @@
 // What the CPU and GPU modules both need: views of Python's arrays, calls without the GIL, and exceptions.
-// Python has checked shapes and types by the time anything here runs.
+// Python has checked shapes and types by the time anything here runs. Only simsearch._cpu defines the classes.
 #pragma once
 
 #include <pybind11/numpy.h>
@@ -24,31 +24,56 @@ const T* data_of(py::handle array) {
   return array.is_none() ? nullptr : static_cast<const T*>(py::reinterpret_borrow<py::array>(array).data());
 }
 
-// A Corpus, and the arrays that it points into.
-struct OwnedCorpus {
-  Corpus view;
-  py::tuple arrays;
+// A matrix, or with one dimension a single row. pybind11's own constructor takes a twentieth of a small search's time.
+template <class T>
+py::array new_array(int dimensions, int64_t rows, int64_t width) {
+  const auto& numpy = py::detail::npy_api::get();
+  const Py_intptr_t shape[] = {rows, width};
+  PyObject* array = numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, py::dtype::of<T>().release().ptr(), dimensions,
+                                                shape + 2 - dimensions, nullptr, nullptr, 0, nullptr);
+  if (!array) throw py::error_already_set();
+  return py::reinterpret_steal<py::array>(array);
+}
+
+inline Slots slots_of(const py::array& slots) { return {data_of<int64_t>(slots), 0, slots.size()}; }
+
+// From one row of slots for all queries, or a matrix with a row for each.
+inline SlotsToScore slots_to_score(const py::array& slots) {
+  const int64_t each = slots.shape(slots.ndim() - 1);
+  return {data_of<int64_t>(slots), each, slots.ndim() == 2 ? each : 0};
+}
+
+// A view, and the Python objects that it points into.
+template <class View>
+struct Owned {
+  View view;
+  py::object owners;
+};
+
+template <class View>
+View view_of(const Owned<View>* owned) {
+  return owned ? owned->view : View{};
+}
+
+// An array on a GPU.
+struct DeviceRows {
+  Rows rows;
 };
 
 // Runs `work` without the GIL, and lets Ctrl-C stop it.
 void run_released(int threads, const std::function<void(cpu::Team&)>& work);
 
-// From inside that, on the calling thread.
+// The same, unless the work is so short that getting the GIL back from a busy thread would take far longer.
+void run_sized(int threads, double nanoseconds, const std::function<void(cpu::Team&)>& work);
+
+// From inside `run_released`, on the calling thread.
 void run_holding_gil(const std::function<void()>& work);
-
-struct TopKArrays {
-  TopKArrays(const py::array& queries, int64_t k);
-  TopK out() { return {scores.shape(scores.ndim() - 1), scores.mutable_data(), ids.mutable_data()}; }
-
-  py::array_t<float> scores;
-  py::array_t<int64_t> ids;
-};
 
 Range make_range(double threshold, int64_t limit);
 // (offsets, scores, ids)
 py::tuple range_arrays(Metric metric, Range& range);
 
-// Adds the Corpus class and the translation of exceptions.
-void bind_shared(py::module_& module);
+// Adds the translation of exceptions.
+void bind_shared();
 
 }  // namespace simsearch::bindings

@@ -23,11 +23,10 @@ struct Strided {
   int64_t stride;
 };
 
-// A tile's rows must be evenly spaced. Those that a filter left uneven are copied.
+// A tile's rows must be evenly spaced. Those of a list are copied.
 Strided tile_rows(const Scan& scan, int row, char* scratch) {
   const char* const* x = scan.row + row;
-  const int64_t pitch = code_pitch(scan.dim);
-  if (x[15] - x[0] == 15 * pitch && row + 16 <= scan.rows) return {x[0], pitch};
+  if (scan.adjacent && row + 16 <= scan.rows) return {x[0], x[1] - x[0]};
   for (int r = 0; r < 16; ++r) memcpy(scratch + r * scan.query_bytes, x[r], scan.query_bytes);
   return {scratch, scan.query_bytes};
 }

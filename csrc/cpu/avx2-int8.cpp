@@ -4,7 +4,6 @@
 // `least_step` codes each query just coarsely enough that no pair saturates and that four results can be added in 16
 // bits before they are widened. That is five multiplications where eight were, and on Gaussian data it keeps more
 // precision than 7-bit codes would.
-#include "../corpus.h"
 #include "int8_scan.h"
 
 namespace simsearch::cpu {

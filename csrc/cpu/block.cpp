@@ -20,26 +20,34 @@ int Block::capacity_for(int64_t row_bytes) {
                                    : greater<int64_t>(rows, 24));
 }
 
-bool Block::gather(const Filter& filter, int64_t& next, int64_t end) {
-  listed_ = filter.mask || corpus_.removed;
-  if (listed_) {
-    if (!slots_) slots_ = Buffer<int64_t>(capacity_);
-    rows_ = int(filter.list(corpus_, next, end, capacity_, slots_.get()));
-  } else {
-    first_ = next;
-    rows_ = int(lesser<int64_t>(capacity_, end - next));
-    next += rows_;
-  }
-  return rows_ > 0;
+void Block::take_listed(const int64_t* slots, int64_t& next, int64_t end) {
+  slots_ = {slots + next, 0, lesser<int64_t>(capacity_, end - next)};
+  gaps_ = nullptr;
+  next += slots_.count;
+}
+
+void Block::take_passing(const Filter& filter, int64_t& next, int64_t end) {
+  if (!filter.mask) return take_adjacent(filter, next, end);
+  if (!list_) list_ = Buffer<int64_t>(capacity_);
+  slots_ = {list_.get(), 0, filter.list(next, end, capacity_, list_.get())};
+  gaps_ = nullptr;
+}
+
+void Block::take_adjacent(const Filter& filter, int64_t& next, int64_t end) {
+  if (corpus_.sketch) end = lesser(end, corpus_.sketch.codes.page_end(next));
+  slots_ = {nullptr, next, lesser<int64_t>(capacity_, end - next)};
+  gaps_ = filter.mask;
+  next += slots_.count;
 }
 
 void Block::as_floats(Scan& scan) {
-  const Rows& base = corpus_.base;
-  if (!corpus_.locations && slot(rows_ - 1) < base.count && is_plain_float32(base)) {
-    for (int row = 0; row < rows_; ++row) pointers_[row] = base.row(slot(row));
+  const Rows& borrowed = corpus_.borrowed;
+  const int rows = this->rows();
+  if (!corpus_.locations && slot(rows - 1) < borrowed.count && is_plain_float32(borrowed)) {
+    for (int row = 0; row < rows; ++row) pointers_[row] = borrowed.row(slot(row));
   } else {
     if (!widened_) widened_ = Buffer<float>(capacity_ * corpus_.dim);
-    for (int row = 0; row < rows_; ++row) {
+    for (int row = 0; row < rows; ++row) {
       const float* values = read_row(ops_, corpus_.vector(slot(row)), widened_.get() + row * corpus_.dim);
       pointers_[row] = reinterpret_cast<const char*>(values);
     }
@@ -48,50 +56,67 @@ void Block::as_floats(Scan& scan) {
 }
 
 void Block::as_sketch(const float* centre, Scan& scan) {
-  const int64_t pitch = code_pitch(corpus_.dim);
-  const char** pointers = pointers_.get();
-  RowTerms* terms = terms_.get();
-  const int rows = rows_;
-  if (const char* codes = reinterpret_cast<const char*>(corpus_.codes)) {
-    const RowTerms* stored = corpus_.terms;
-    if (const int64_t first = slot(0); slot(rows - 1) - first == rows - 1) {  // one run, which is vectorised
-      const char* next = codes + first * pitch;
-#pragma GCC unroll 4
-      for (int row = 0; row < rows; ++row, next += pitch) pointers[row] = next;
-      const bool room = first + round_up(rows, scan.panel == 1 ? 4 : kRowGroup) <= corpus_.count;
-      if (!room) memcpy(terms, stored + first, rows * sizeof(RowTerms));
-      describe(scan);
-      if (room) scan.terms = const_cast<RowTerms*>(stored + first);  // a scan of the sketch only reads them
-      return;
+  const Sketch& sketch = corpus_.sketch;
+  bool terms_in_place = false;
+  if (!sketch) {
+    sketch_now(centre);
+  } else if (!slots_.list) {
+    terms_in_place = point_to_run(scan);
+  } else {
+    for (int row = 0; row < slots_.count; ++row) {
+      const HostSketch stored = sketch.from(slots_.list[row]);
+      pointers_[row] = reinterpret_cast<const char*>(stored.codes);
+      terms_[row] = *stored.terms;
     }
-    const int64_t* slots = slots_.get();
-    for (int row = 0; row < rows; ++row) {
-      pointers[row] = codes + slots[row] * pitch;
-      terms[row] = stored[slots[row]];
-    }
-    return describe(scan);
   }
+  describe(scan);
+  scan.adjacent = !sketch || !slots_.list;
+  if (terms_in_place) scan.terms = sketch.from(slots_.first).terms;  // a scan of the sketch only reads them
+}
+
+// Returns whether the stored terms can be read where they are.
+bool Block::point_to_run(const Scan& scan) {
+  const int rows = this->rows();
+  const int64_t first = slots_.first, end = first + rows;
+  const HostSketch stored = corpus_.sketch.from(first);
+  const char** pointers = pointers_.get();
+  const char* next = reinterpret_cast<const char*>(stored.codes);
+#pragma GCC unroll 4
+  for (int row = 0; row < rows; ++row, next += stored.pitch) pointers[row] = next;
+  const int64_t readable = lesser(corpus_.count, corpus_.sketch.terms.page_end(first));
+  if (!gaps_ && first + round_up(rows, scan.panel == 1 ? 4 : kRowGroup) <= readable) return true;
+  memcpy(terms_.get(), stored.terms, rows * sizeof(RowTerms));
+  for (int64_t word = first / 32; gaps_ && 32 * word < end; ++word) {
+    for (uint32_t left_out = ~gaps_[word]; left_out; left_out &= left_out - 1) {
+      const int64_t slot = 32 * word + __builtin_ctz(left_out);
+      if (slot >= first && slot < end) terms_[slot - first] = never_survives();
+    }
+  }
+  return false;
+}
+
+void Block::sketch_now(const float* centre) {
+  const int64_t pitch = code_pitch(corpus_.dim);
   if (!codes_) {
     codes_ = Buffer<uint8_t>(capacity_ * pitch + kCodeOverrun);
     scratch_ = Buffer<float>(corpus_.dim);
   }
-  for (int row = 0; row < rows; ++row) {
+  const HostSketch made{codes_.get(), terms_.get(), pitch};
+  for (int row = 0; row < rows(); ++row) {
     const float* values = read_row(ops_, corpus_.vector(slot(row)), scratch_.get());
-    uint8_t* codes = codes_.get() + row * pitch;
-    const SketchedRow sketched = sketch_row(ops_, corpus_.metric, values, centre, corpus_.dim, scratch_.get(), codes);
-    if (!sketched.finite) throw BadRow{BadRow::corpus, slot(row)};
-    pointers[row] = reinterpret_cast<const char*>(codes);
-    terms[row] = sketched.terms;
+    if (!sketch_row(ops_, corpus_.metric, values, centre, corpus_.dim, scratch_.get(), made.from(row)))
+      throw BadRow{BadRow::corpus, slot(row)};
+    pointers_[row] = reinterpret_cast<const char*>(made.codes_of(row));
   }
-  describe(scan);
 }
 
 void Block::describe(Scan& scan) {
-  std::fill_n(pointers_.get() + rows_, kRowPadding, pointers_[rows_ - 1]);
-  std::fill_n(terms_.get() + rows_, kRowGroup, never_survives());
+  const int rows = this->rows();
+  std::fill_n(pointers_.get() + rows, kRowPadding, pointers_[rows - 1]);
+  std::fill_n(terms_.get() + rows, kRowGroup, never_survives());
   scan.metric = corpus_.metric;
   scan.dim = corpus_.dim;
-  scan.rows = rows_;
+  scan.rows = rows;
   scan.row = pointers_.get();
   scan.terms = terms_.get();
 }

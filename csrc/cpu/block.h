@@ -1,4 +1,4 @@
-// A block of rows that pass the filter, laid out for a scan.
+// A block of rows, laid out for a scan.
 #pragma once
 
 #include "../corpus.h"
@@ -17,27 +17,32 @@ class Block {
   // How many rows a block should hold, if a row takes this many bytes of the second-level cache.
   static int capacity_for(int64_t row_bytes);
 
-  // Takes slots from `next` on until the block is full or `end` is reached. Returns whether it holds any.
-  bool gather(const Filter& filter, int64_t& next, int64_t end);
+  // Each of these takes rows from `next` on, until the block is full or `end` is reached.
+  void take_listed(const int64_t* slots, int64_t& next, int64_t end);
+  void take_passing(const Filter& filter, int64_t& next, int64_t end);
+  // Also those that the filter leaves out, which then never survive. Only for a scan of a stored sketch.
+  void take_adjacent(const Filter& filter, int64_t& next, int64_t end);
 
-  int rows() const { return rows_; }
-  int64_t slot(int row) const { return listed_ ? slots_[row] : first_ + row; }
+  int rows() const { return int(slots_.count); }
+  int64_t slot(int row) const { return slots_[row]; }
 
   // Each sets the fields of a scan that describe its rows. Those for the queries must be set already.
   void as_floats(Scan& scan);
   void as_sketch(const float* centre, Scan& scan);  // the corpus's own, or one made now
 
  private:
+  bool point_to_run(const Scan& scan);
+  void sketch_now(const float* centre);
   void describe(Scan& scan);
 
   const Corpus& corpus_;
   const RowOps& ops_;
-  int capacity_, rows_ = 0;
-  bool listed_ = false;  // where every slot passes, the block is the run from `first_` on, and needs no list
-  int64_t first_ = 0;
-  Buffer<int64_t> slots_;
+  int capacity_;
+  Slots slots_;
+  const uint32_t* gaps_ = nullptr;  // the mask, where `slots_` has some that it leaves out
   Buffer<const char*> pointers_;
   Buffer<RowTerms> terms_;
+  Buffer<int64_t> list_;
   Buffer<float> widened_, scratch_;
   Buffer<uint8_t> codes_;
 };

@@ -36,13 +36,12 @@ SS_INLINE void scan_quarters(const Scan& scan, int query, int first, int end) {
 
 template <class Dot>
 SS_INLINE void scan_codes_by_row(const Scan& scan) {
-  const bool adjacent = scan.row[scan.rows - 1] - scan.row[0] == (scan.rows - 1) * code_pitch(scan.dim);
   // Several queries take turns with as many rows as stay in the first-level cache.
   const int all = quarter(scan), run = scan.end_query == 1 ? all : int(2048 / scan.query_bytes) + 1;
   for (int first = 0; first < all; first += run) {
     for (int query = 0; query < scan.end_query; ++query) {
       const int end = lesser(all, first + run);
-      if (adjacent && scan.end_query == 1) {
+      if (scan.adjacent && scan.end_query == 1) {
         scan_quarters<Dot, true>(scan, query, first, end);
       } else {
         scan_quarters<Dot, false>(scan, query, first, end);

@@ -4,14 +4,14 @@
 
 namespace simsearch::cpu {
 
-Queries::Queries(const RowOps& ops, const Rows& all, int64_t first, int count)
-    : count_(count), pitch_(round_up(all.dim, 16)), values_(count * pitch_), squares_(count) {
-  for (int i = 0; i < count; ++i) {
+Queries::Queries(const RowOps& ops, const Rows& all, const Slots& numbers)
+    : numbers_(numbers), pitch_(round_up(all.dim, 16)), values_(count() * pitch_), squares_(count()) {
+  for (int i = 0; i < count(); ++i) {
     float* to = values_.get() + i * pitch_;
-    const float* row = read_row(ops, all.slice(first + i, 1), to);
+    const float* row = read_row(ops, all.slice(numbers[i], 1), to);
     if (row != to) memcpy(to, row, all.dim * sizeof(float));
     squares_[i] = ops.square(to, all.dim);
-    if (!is_finite(squares_[i])) throw BadRow{BadRow::query, first + i};
+    if (!is_finite(squares_[i])) throw BadRow{BadRow::query, numbers[i]};
   }
 }
 

@@ -11,15 +11,17 @@ namespace simsearch::cpu {
 // The queries' own values, in float32.
 class Queries {
  public:
-  // Takes `count` rows from `first` on. Throws BadRow.
-  Queries(const RowOps& ops, const Rows& all, int64_t first, int count);
+  // Takes the rows that have these numbers. Throws BadRow.
+  Queries(const RowOps& ops, const Rows& all, const Slots& numbers);
 
-  int count() const { return count_; }
+  int count() const { return int(numbers_.count); }
+  const Slots& numbers() const { return numbers_; }
+  int64_t number(int query) const { return numbers_[query]; }
   const float* values(int query) const { return values_.get() + query * pitch_; }
   double square(int query) const { return squares_[query]; }
 
  private:
-  int count_;
+  Slots numbers_;
   int64_t pitch_;
   Buffer<float> values_;
   Buffer<double> squares_;

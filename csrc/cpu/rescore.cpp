@@ -15,12 +15,12 @@ void prefetch(const Rows& row) {
 }  // namespace
 
 void Rescorer::rescore(int query, int64_t slot) {
-  const Rows vector = corpus_.vector(slot);
+  const Rows vector = corpus_.lone_vector(slot);
   if (corpus_.count * corpus_.dim > kCachedValues) prefetch(vector);
   const float* row = read_row(ops_, vector, scratch_.get());
   const Sums sums = ops_.canonical_sums(corpus_.metric, queries_.values(query), row, corpus_.dim);
   if (!is_finite(sums.square)) throw BadRow{BadRow::corpus, slot};
-  results_.offer(query, {merit(corpus_.metric, sums, queries_.square(query)), corpus_.id(slot)});
+  results_.offer(query, {merit(corpus_.metric, sums, queries_.square(query)), corpus_.id(slot)}, slot);
   if ((unpolled_ += corpus_.dim + 100) > 1 << 20) {
     unpolled_ = 0;
     team_.poll();
@@ -39,14 +39,14 @@ void Rescorer::postpone(int query, int64_t slot, float upper, Cutoffs& cutoffs) 
 }
 
 void Rescorer::drop_beaten(Cutoffs& cutoffs) {
-  const auto beaten = [&](const Pair& pair) { return pair.upper < cutoffs.refresh(pair.query); };
+  const auto beaten = [&](const Pair& pair) { return pair.upper < cutoffs.of(pair.query, pair.slot, pair.upper); };
   postponed_.erase(std::remove_if(postponed_.begin(), postponed_.end(), beaten), postponed_.end());
 }
 
 void Rescorer::finish(Cutoffs& cutoffs) {
   drop_beaten(cutoffs);
   for (size_t i = 0; i < postponed_.size(); ++i) {
-    if (i + 1 < postponed_.size()) prefetch(corpus_.vector(postponed_[i + 1].slot));
+    if (i + 1 < postponed_.size()) prefetch(corpus_.lone_vector(postponed_[i + 1].slot));
     rescore(postponed_[i].query, postponed_[i].slot);
   }
   postponed_.clear();

@@ -14,8 +14,14 @@ namespace simsearch::cpu {
 // One thread's view of the thresholds, on the scale of one scan's upper bounds.
 class Cutoffs {
  public:
-  Cutoffs(Metric metric, const PackedQueries& packed, int queries, const Results& results)
-      : metric_(metric), packed_(packed), results_(results), padded_(packed.padded_count()), values_(2 * padded_) {
+  Cutoffs(Metric metric, const PackedQueries& packed, int queries, Results& results, const Groups& groups)
+      : metric_(metric),
+        packed_(packed),
+        results_(results),
+        groups_(groups),
+        padded_(packed.padded_count()),
+        values_(2 * padded_),
+        last_groups_(groups ? queries : 0, {groups.missing, -kInfinity}) {
     for (int i = 0; i < padded_; ++i) {
       values_[i] = kInfinity;
       values_[padded_ + i] = NAN;
@@ -34,12 +40,29 @@ class Cutoffs {
     return values_[query];
   }
 
+  // For one row with this upper bound, which in a search by groups must also be able to beat its group's best.
+  float of(int query, int64_t slot, float upper) {
+    if (!groups_) return refresh(query);
+    GroupCutoff& last = last_groups_[query];  // a group's rows tend to come together
+    if (const int64_t key = groups_.key(slot); key != last.key || !(upper < last.cutoff)) {
+      last = {key, cutoff(metric_, packed_.terms(query), results_.group_threshold(query, key))};
+    }
+    return greater(last.cutoff, refresh(query));
+  }
+
  private:
+  struct GroupCutoff {
+    int64_t key;
+    float cutoff;
+  };
+
   Metric metric_;
   const PackedQueries& packed_;
-  const Results& results_;
+  Results& results_;
+  const Groups& groups_;
   int padded_;
   Buffer<float> values_;  // the cutoffs, then the thresholds they came from
+  std::vector<GroupCutoff> last_groups_;
 };
 
 class Rescorer {

@@ -44,14 +44,18 @@ class Results {
   float threshold(int query) const { return states_[query].threshold.load(std::memory_order_relaxed); }
   void set_threshold(int query, float merit) { states_[query].threshold.store(merit, std::memory_order_relaxed); }
 
-  void offer(int query, Hit hit) {
+  int64_t size(int query) const { return states_[query].size; }
+  // The merit that a row of this group must reach too, in a search by groups.
+  virtual float group_threshold(int, int64_t) { return -kInfinity; }
+
+  void offer(int query, Hit hit, int64_t slot) {
     if (hit.merit < threshold(query)) return;
     std::lock_guard lock(states_[query].lock);
-    add(query, hit);
+    add(query, hit, slot);
   }
 
  protected:
-  virtual void add(int query, Hit hit) = 0;
+  virtual void add(int query, Hit hit, int64_t slot) = 0;
 
   struct State {
     std::atomic<float> threshold{-kInfinity};
@@ -64,7 +68,7 @@ class Results {
 // A heap for each query, worst on top. The threshold is the k-th best merit, once there are k.
 class BestK final : public Results {
  public:
-  BestK(int queries, int64_t k) : Results(queries), k_(k), heaps_(queries * k) {}
+  BestK(int queries, int64_t k, const Groups&) : Results(queries), k_(k), heaps_(queries * k) {}
 
   const Hit* sorted(int query, Team& team) {
     Hit* heap = heaps_.get() + query * k_;
@@ -73,7 +77,7 @@ class BestK final : public Results {
   }
 
  private:
-  void add(int query, Hit hit) override {
+  void add(int query, Hit hit, int64_t) override {
     Hit* heap = heaps_.get() + query * k_;
     int64_t& size = states_[query].size;
     const RanksBefore before;
@@ -100,19 +104,19 @@ class BestK final : public Results {
 // Everything that reaches a fixed threshold. `total` counts across batches.
 class WithinRange final : public Results {
  public:
-  WithinRange(Metric metric, Range& range, int64_t first, int queries, std::atomic<int64_t>& total)
-      : Results(queries), hits_(range.hits.data() + first), limit_(range.limit), total_(total) {
-    for (int i = 0; i < queries; ++i) set_threshold(i, score_of(metric, range.threshold));
+  WithinRange(Metric metric, Range& range, const Slots& queries, std::atomic<int64_t>& total)
+      : Results(int(queries.count)), range_(range), queries_(queries), total_(total) {
+    for (int i = 0; i < queries.count; ++i) set_threshold(i, score_of(metric, range.threshold));
   }
 
  private:
-  void add(int query, Hit hit) override {
-    if (total_.fetch_add(1, std::memory_order_relaxed) >= limit_) throw TooManyResults{};
-    hits_[query].push_back(hit);
+  void add(int query, Hit hit, int64_t) override {
+    if (total_.fetch_add(1, std::memory_order_relaxed) >= range_.limit) throw TooManyResults{};
+    range_.hits[queries_[query]].push_back(hit);
   }
 
-  std::vector<Hit>* hits_;
-  int64_t limit_;
+  Range& range_;
+  Slots queries_;
   std::atomic<int64_t>& total_;
 };
 

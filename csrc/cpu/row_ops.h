@@ -1,8 +1,7 @@
 // The work on single rows that the pipeline needs around a scan, compiled once for each instruction set.
 #pragma once
 
-#include "../bounds.h"
-#include "../rows.h"
+#include "../corpus.h"
 
 namespace simsearch::cpu {
 
@@ -16,6 +15,8 @@ struct RowOps {
   float (*centre)(const float* row, const float* centre, Centring centring, int64_t dim, float* v);
   // Writes code_pitch(dim) codes of v, each plus kCodeOffset. `coding` comes with `largest` and `step` set.
   void (*encode)(const float* v, const float* centre, int64_t dim, Coding& coding, uint8_t* codes);
+  // `evaluate`, for the kPredicateRows slots from `first` on.
+  void (*test)(const Step* program, const Paged* columns, int64_t first, uint32_t (&passes)[kPredicateRows / 32]);
 };
 
 extern const RowOps kPortableOps, kAvx2Ops, kAvx512Ops;

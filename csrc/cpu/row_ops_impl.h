@@ -1,7 +1,6 @@
 // RowOps, written once on simd.h. Each row_ops_*.cpp compiles it for one instruction set.
 #pragma once
 
-#include "../corpus.h"
 #include "row_ops.h"
 #include "simd.h"
 
@@ -121,7 +120,11 @@ void encode(const float* v, const float* centre, int64_t dim, Coding& coding, ui
   coding.centre_product = sum(products);
 }
 
-constexpr RowOps kOps{widen, canonical_sums, square, subtract_centre, encode};
+void test(const Step* program, const Paged* columns, int64_t first, uint32_t (&passes)[kPredicateRows / 32]) {
+  evaluate<kPredicateRows>(program, first, [&](int column) { return columns[column].at<int64_t>(first); }, passes);
+}
+
+constexpr RowOps kOps{widen, canonical_sums, square, subtract_centre, encode, test};
 
 }  // namespace
 }  // namespace simsearch::cpu

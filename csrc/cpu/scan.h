@@ -1,7 +1,7 @@
 // What a CPU kernel is: a scan of one block of rows against some queries.
 #pragma once
 
-#include "../bounds.h"
+#include "../sketch_rows.h"
 
 namespace simsearch::cpu {
 
@@ -17,6 +17,7 @@ struct Scan {
 
   int rows;
   const char* const* row;  // float32 values or sketch codes
+  bool adjacent;           // whether the codes of all the rows follow each other in memory
   RowTerms* terms;         // a float32 scan writes these when it meets query 0
 
   // Queries come in panels of `panel`, interleaved in words of four bytes. A panel of 1 is a plain row.

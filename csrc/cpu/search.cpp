@@ -4,6 +4,8 @@
 #include <algorithm>
 
 #include "float_mode.h"
+#include "groups.h"
+#include "parties.h"
 #include "sketch.h"
 #include "worker.h"
 
@@ -13,101 +15,120 @@ namespace {
 constexpr int64_t kBatchQueries = 1024;
 constexpr int64_t kBatchBytes = 24 << 20;  // of queries and heaps, over all threads
 
-// Calls finish(first, queries, results, team) after each batch; start(first, queries) makes its results.
+// Calls finish(queries, results, team) after each batch; start(queries) makes its results.
 template <class Start, class Finish>
-void run_batches(const Search& search, int64_t k, Start start, Finish finish) {
-  DefaultFloatMode mode;
-  const Corpus& corpus = search.corpus;
+void run_batches(const Search& search, const Party& party, const float* centre, int most_threads, int64_t k,
+                 const Start& start, const Finish& finish) {
   const Kernel& kernel = search.kernel;
-  const int64_t count = search.queries.count, rows = search.filter.passing, dim = search.queries.dim;
-
-  if (count == 0) return;
-
-  std::vector<float> own_centre;
-  const float* centre = nullptr;
-  if (kernel.sketch && dim <= kMaxSketchDim && rows > 0) {
-    if (!corpus.codes) own_centre = estimate_centre(corpus, search.filter);
-    centre = corpus.codes ? corpus.centre : own_centre.data();
-  }
-
-  const double read_rate = corpus.codes && centre ? 25 : 4;
-  const double nanoseconds =
-      double(rows) * (dim + 32) * (1 / read_rate + count / kernel.rate) + count * (k + 2) * (200.0 + dim);
-  int threads = kernel.threaded ? search.team.threads_for(nanoseconds) : 1;
+  const int64_t count = party.queries.count, rows = party.row_count, dim = search.queries.dim;
+  const double nanoseconds = scan_nanoseconds(search, rows, count) + count * (k + 2) * (200.0 + dim);
+  int threads = kernel.threaded ? lesser(most_threads, search.team.threads_for(nanoseconds)) : 1;
   // With few rows for each thread, each takes queries of its own instead.
   const bool split_queries = threads > 1 && count > 1 && rows < greater<int64_t>(2048, 16 * k) * threads &&
                              (count >= kQueryGroup * threads || rows < 256 * lesser<int64_t>(count, threads));
   if (split_queries) threads = int(lesser<int64_t>(threads, count));
   const int sharers = split_queries ? threads : 1;
-  int64_t size = std::clamp<int64_t>(kBatchBytes / sharers / (10 * dim + k * sizeof(Hit)), 1, kBatchQueries);
+  const int64_t bytes_each = 10 * dim + k * (search.groups ? BestGroups::kBytesPerHit : sizeof(Hit));
+  int64_t size = std::clamp<int64_t>(kBatchBytes / sharers / bytes_each, 1, kBatchQueries);
   size = ceil_div(count, round_up(ceil_div(count, size), sharers));
   if (size > kQueryGroup) size = round_up(size, kQueryGroup);
 
   std::atomic<int64_t> next{0};
   const auto work = [&] {
     for (int64_t first; (first = next.fetch_add(size)) < count;) {
-      const Queries queries(*kernel.ops, search.queries, first, int(std::min(size, count - first)));
+      const Queries queries(*kernel.ops, search.queries, party.queries.part(first, std::min(size, count - first)));
       if (first) search.team.poll();
-      if (rows == 0) continue;
-      auto results = start(first, queries);
-      Batch(search, centre, queries, results, threads / sharers).run();
+      auto results = start(queries);
+      if (rows > 0) Batch(search, party, centre, queries, results, threads / sharers).run();
       Team alone(1);
-      finish(first, queries, results, split_queries ? alone : search.team);
+      finish(queries, results, split_queries || most_threads == 1 ? alone : search.team);
     }
   };
-  split_queries ? search.team.run(threads, work) : work();
+  split_queries ? search.team.run(threads, work, nanoseconds) : work();
 }
 
-}  // namespace
+template <class Start, class Finish>
+void run_parties(const Search& search, int64_t k, const Start& start, const Finish& finish) {
+  if (search.queries.count == 0) return;
+  const Corpus& corpus = search.corpus;
+  std::vector<float> own_centre;
+  const float* centre = nullptr;
+  if (search.kernel.sketch && corpus.dim <= kMaxSketchDim && search.filter.passing > 0) {
+    if (!corpus.sketch) own_centre = estimate_centre(corpus, search.filter);
+    centre = corpus.sketch ? corpus.sketch.centre : own_centre.data();
+  }
+  const auto scan = [&](const Party& party, int threads) {
+    run_batches(search, party, centre, threads, k, start, finish);
+  };
+  if (search.own && search.filter.passing > 0) return for_each_party(search, scan);
+  scan({{nullptr, 0, search.queries.count}, nullptr, search.filter.passing}, search.team.threads());
+}
 
-void top_k(const Search& search, const TopK& out) {
+// `Best` keeps the best k rows, or the best rows of the best k groups.
+template <class Best>
+int64_t best_k(const Search& search, const TopK& out) {
   const Metric metric = search.corpus.metric;
   const int64_t k = out.k;
+  std::atomic<int64_t> longest{0};
   const auto is_zero = [&](const Queries& queries, int i) { return metric != Metric::l2 && queries.square(i) == 0; };
-  const auto start = [&](int64_t, const Queries& queries) {
-    BestK best(queries.count(), k);
+  const auto start = [&](const Queries& queries) {
+    Best best(queries.count(), k, search.groups);
     for (int i = 0; i < queries.count(); ++i) {
       if (is_zero(queries, i)) best.set_threshold(i, kInfinity);
     }
     return best;
   };
-  const auto finish = [&](int64_t first, const Queries& queries, BestK& best, Team& team) {
+  const auto finish = [&](const Queries& queries, Best& best, Team& team) {
     const auto write = [&](int64_t begin, int64_t end) {
-      std::vector<int64_t> lowest;
+      ZeroQueries zeros(search.corpus, search.filter, search.own, search.groups);
+      int64_t most = 0;
       for (int i = int(begin); i < end; ++i) {
-        float* scores = out.scores + (first + i) * k;
-        int64_t* ids = out.ids + (first + i) * k;
+        const TopK row{k, out.scores + queries.number(i) * k, out.ids + queries.number(i) * k};
         if (is_zero(queries, i)) {
-          if (lowest.empty()) lowest = lowest_ids(search.corpus, search.filter, k);
-          std::fill_n(scores, k, 0.0f);
-          std::copy_n(lowest.data(), k, ids);
+          most = greater(most, zeros.answer(queries.number(i), row));
           continue;
         }
         const Hit* hits = best.sorted(i, search.team);
+        const int64_t found = best.size(i);
         for (int64_t j = 0; j < k; ++j) {
-          scores[j] = score_of(metric, hits[j].merit);
-          ids[j] = hits[j].id;
+          row.scores[j] = j < found ? score_of(metric, hits[j].merit) : NAN;
+          row.ids[j] = j < found ? hits[j].id : -1;
         }
+        most = greater(most, found);
       }
+      for (int64_t seen = longest; seen < most && !longest.compare_exchange_weak(seen, most);) continue;
     };
-    queries.count() == 1 ? write(0, 1) : team.for_ranges(queries.count(), 30.0 * k, write);
+    if (k > 0) queries.count() == 1 ? write(0, 1) : team.for_ranges(queries.count(), 30.0 * k, write);
   };
-  run_batches(search, k, start, finish);
+  run_parties(search, k, start, finish);
+  return longest;
+}
+
+}  // namespace
+
+int64_t top_k(const Search& search, const TopK& out) {
+  DefaultFloatMode mode;
+  return search.groups ? best_k<BestGroups>(search, out) : best_k<BestK>(search, out);
 }
 
 void range_search(const Search& search, Range& out) {
+  DefaultFloatMode mode;
   out.hits.resize(search.queries.count);
   std::atomic<int64_t> total{0};
-  const auto start = [&](int64_t first, const Queries& queries) {
-    return WithinRange(search.corpus.metric, out, first, queries.count(), total);
+  const auto start = [&](const Queries& queries) {
+    return WithinRange(search.corpus.metric, out, queries.numbers(), total);
   };
-  const auto finish = [&](int64_t first, const Queries& queries, WithinRange&, Team& team) {
-    team.for_ranges(queries.count(), 10 + 50.0 * total / (first + queries.count()), [&](int64_t begin, int64_t end) {
-      for (int64_t i = first + begin; i < first + end; ++i)
-        sort_hits(out.hits[i].data(), out.hits[i].size(), search.team);
+  const auto finish = [&](const Queries& queries, WithinRange&, Team& team) {
+    int64_t found = 0;
+    for (int i = 0; i < queries.count(); ++i) found += out.hits[queries.number(i)].size();
+    team.for_ranges(queries.count(), 10 + 50.0 * found / queries.count(), [&](int64_t begin, int64_t end) {
+      for (int i = int(begin); i < end; ++i) {
+        std::vector<Hit>& hits = out.hits[queries.number(i)];
+        sort_hits(hits.data(), hits.size(), search.team);
+      }
     });
   };
-  run_batches(search, 1, start, finish);
+  run_parties(search, 1, start, finish);
 }
 
 }  // namespace simsearch::cpu

@@ -13,15 +13,21 @@ struct Search {
   Rows queries;
   const Kernel& kernel;
   Team& team;
+  OwnFilters own = {};
+  Groups groups = {};
 };
 
-void top_k(const Search& search, const TopK& out);
+// Returns the most results that any query has.
+int64_t top_k(const Search& search, const TopK& out);
 
 // Leaves each query's hits in order. Throws TooManyResults.
 void range_search(const Search& search, Range& out);
 
-// Cosines of all pairs, to float32 accuracy, a row for each query.
+// Scores of all pairs, to float32 accuracy, a row for each query.
 void similarity(const Search& search, float* out);
+
+// Canonical scores, a row for each query.
+void score_slots(const Search& search, const SlotsToScore& wanted, float* out);
 
 // Canonical cosines of row i of `a` with row i of `b`.
 void pair_cosines(const Rows& a, const Rows& b, const Kernel& kernel, Team& team, float* out);

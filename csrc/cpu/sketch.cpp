@@ -16,7 +16,7 @@ void for_sample(const Corpus& corpus, const Filter& filter, Visit visit) {
   const RowOps& ops = best_ops();
   Buffer<float> scratch(corpus.dim);
   for (int64_t slot : sample_slots(corpus, filter)) {
-    const float* row = read_row(ops, corpus.vector(slot), scratch.get());
+    const float* row = read_row(ops, corpus.lone_vector(slot), scratch.get());
     const double square = ops.square(row, corpus.dim);
     if (corpus.metric == Metric::l2 ? is_finite(square) : in_range(square))
       visit(row, query_scale(corpus.metric, square));
@@ -25,27 +25,28 @@ void for_sample(const Corpus& corpus, const Filter& filter, Visit visit) {
 
 }  // namespace
 
-SketchedRow sketch_row(const RowOps& ops, Metric metric, const float* row, const float* centre, int64_t dim,
-                       float* scratch, uint8_t* codes) {
+bool sketch_row(const RowOps& ops, Metric metric, const float* row, const float* centre, int64_t dim, float* scratch,
+                const HostSketch& to) {
   const double square = ops.square(row, dim);
   Coding coding{};
   coding.largest = ops.centre(row, centre, centring(metric, square), dim, scratch);
   coding.step = code_step(coding.largest);
-  ops.encode(scratch, centre, dim, coding, codes);
-  return {sketch_row_terms(metric, square, coding, dim), is_finite(square)};
+  ops.encode(scratch, centre, dim, coding, to.codes);
+  *to.terms = sketch_row_terms(metric, square, coding, dim);
+  return is_finite(square);
 }
 
-void sketch_slots(const Corpus& corpus, int64_t first, uint8_t* codes, RowTerms* terms, Team& team) {
+void sketch_slots(const Corpus& corpus, const Slots& slots, Team& team) {
   const RowOps& ops = best_ops();
-  const int64_t dim = corpus.dim, pitch = code_pitch(dim);
-  team.for_ranges(corpus.count - first, 30 + 0.6 * dim, [&](int64_t begin, int64_t end) {
-    Buffer<float> scratch(dim);
-    for (int64_t slot = first + begin; slot < first + end; ++slot) {
-      const float* row = read_row(ops, corpus.vector(slot), scratch.get());
-      const SketchedRow sketched =
-          sketch_row(ops, corpus.metric, row, corpus.centre, dim, scratch.get(), codes + slot * pitch);
-      if (!sketched.finite) throw BadRow{BadRow::corpus, slot};
-      terms[slot] = sketched.terms;
+  const Sketch& sketch = corpus.sketch;
+  team.for_ranges(slots.count, 30 + 0.6 * corpus.dim, [&](int64_t begin, int64_t end) {
+    Buffer<float> scratch(corpus.dim);
+    for (int64_t i = begin; i < end; ++i) {
+      const float* row = read_row(ops, corpus.vector(slots[i]), scratch.get());
+      const bool finite =
+          sketch ? sketch_row(ops, corpus.metric, row, sketch.centre, corpus.dim, scratch.get(), sketch.from(slots[i]))
+                 : is_finite(ops.square(row, corpus.dim));
+      if (!finite) throw BadRow{BadRow::corpus, i};
     }
   });
 }
@@ -54,7 +55,7 @@ std::vector<int64_t> sample_slots(const Corpus& corpus, const Filter& filter) {
   std::vector<int64_t> slots;
   const int64_t wanted = std::min(kCentreSample, filter.passing), stride = scattering_stride(corpus.count);
   for (int64_t i = 0, slot = 0; i < corpus.count && int64_t(slots.size()) < wanted; ++i) {
-    if (filter.admits(corpus, slot)) slots.push_back(slot);
+    if (filter.admits(slot)) slots.push_back(slot);
     slot = (slot + stride) % corpus.count;
   }
   return slots;

@@ -11,17 +11,13 @@ namespace simsearch::cpu {
 
 constexpr int64_t kCentreSample = 240;  // its mean is off by enough to widen the bounds by 0.2%
 
-struct SketchedRow {
-  RowTerms terms;
-  bool finite;
-};
+// Writes the first row of `to`, and returns whether `row` is finite. `scratch` holds dim floats, and may be `row`.
+bool sketch_row(const RowOps& ops, Metric metric, const float* row, const float* centre, int64_t dim, float* scratch,
+                const HostSketch& to);
 
-// `scratch` holds dim floats, and may be where `row` is.
-SketchedRow sketch_row(const RowOps& ops, Metric metric, const float* row, const float* centre, int64_t dim,
-                       float* scratch, uint8_t* codes);
-
-// Sketches the slots from `first` on about corpus.centre, into arrays that begin at slot 0. Throws BadRow.
-void sketch_slots(const Corpus& corpus, int64_t first, uint8_t* codes, RowTerms* terms, Team& team);
+// Fills these slots of the corpus's sketch. Without one, it only looks for bad rows. Throws BadRow with a place among
+// the slots.
+void sketch_slots(const Corpus& corpus, const Slots& slots, Team& team);
 
 // Up to kCentreSample slots that pass the filter, spread over the corpus.
 std::vector<int64_t> sample_slots(const Corpus& corpus, const Filter& filter);

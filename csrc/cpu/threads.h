@@ -25,7 +25,11 @@ class Team {
 
   // Runs `work` on the caller and on up to threads - 1 idle workers, and rethrows the first exception. Busy workers
   // never join, so `work` must take its items from a shared counter.
-  void run(int threads, const std::function<void()>& work);
+  // `nanoseconds` is how long one thread would take, where that is known.
+  void run(int threads, const std::function<void()>& work, double nanoseconds = 0);
+
+  // Has a worker of the pool do its part of another caller's much shorter job first, if one is short of threads.
+  void give_way();
 
   // Calls work(begin, end) on pieces of [0, count).
   void for_ranges(int64_t count, double nanoseconds_each, const std::function<void(int64_t, int64_t)>& work);

@@ -25,10 +25,19 @@ class Worker {
 
   void run() {
     for (int64_t i; (i = batch_.next_chunk_.fetch_add(1)) < batch_.chunks_;) {
-      int64_t next = int64_t(__int128(i) * batch_.chunk_stride_ % batch_.chunks_) * batch_.chunk_slots_;
-      const int64_t end = std::min(search_.corpus.count, next + batch_.chunk_slots_);
-      while (block_.gather(search_.filter, next, end))
-        batch_.centre_&& float_blocks_ == 0 ? scan_sketch() : scan_floats();
+      int64_t next = int64_t(__int128(i) * batch_.chunk_stride_ % batch_.chunks_) * batch_.chunk_size_;
+      for (const int64_t end = std::min(batch_.span_, next + batch_.chunk_size_); next < end;) {
+        const bool sketch = batch_.centre_ && float_blocks_ == 0;
+        if (batch_.party_.rows) {
+          block_.take_listed(batch_.party_.rows, next, end);
+        } else if (sketch && batch_.reads_gaps_) {
+          block_.take_adjacent(search_.filter, next, end);
+        } else {
+          block_.take_passing(search_.filter, next, end);
+        }
+        if (block_.rows() > 0) sketch ? scan_sketch() : scan_floats();
+      }
+      search_.team.give_way();
     }
     if (coded_) rescorer_.finish(coded_->cutoffs);
   }
@@ -37,7 +46,9 @@ class Worker {
   // The state of one of the two scans.
   struct Pass {
     Pass(Worker& worker, const PackedQueries& packed)
-        : packed(packed), cutoffs(worker.search_.corpus.metric, packed, worker.queries_, worker.batch_.results_) {
+        : packed(packed),
+          cutoffs(worker.search_.corpus.metric, packed, worker.queries_, worker.batch_.results_,
+                  worker.search_.groups) {
       packed.describe(scan);
       if (scan.panel > 1) scratch = Buffer<char>(kScratchPerByte * scan.query_bytes);
       scan.scratch = scratch.get();
@@ -81,13 +92,15 @@ class Worker {
     Worker& self = *static_cast<Worker*>(scan.owner);
     if (row >= scan.rows || query >= self.queries_) return;
     Pass& pass = *self.pass_;
-    const float cutoff = pass.cutoffs.refresh(query);
+    const int64_t slot = self.block_.slot(row);
+    if (!self.search_.own.admits(self.batch_.queries_.number(query), slot)) return;
+    const float cutoff = pass.cutoffs.of(query, slot, upper);
     if (upper < cutoff) return;
     ++self.kept_;
     if (upper - coding_margin(pass.packed.terms(query).factors, scan.terms[row]) < cutoff) {
-      self.rescorer_.postpone(query, self.block_.slot(row), upper, pass.cutoffs);
+      self.rescorer_.postpone(query, slot, upper, pass.cutoffs);
     } else {
-      self.rescorer_.rescore(query, self.block_.slot(row));
+      self.rescorer_.rescore(query, slot);
       pass.cutoffs.refresh(query);
     }
   }
@@ -103,20 +116,26 @@ class Worker {
   int bad_blocks_ = 0, float_blocks_ = 0;
 };
 
-Batch::Batch(const Search& search, const float* centre, const Queries& queries, Results& results, int threads)
-    : search_(search), centre_(centre), queries_(queries), results_(results), threads_(threads) {
+Batch::Batch(const Search& search, const Party& party, const float* centre, const Queries& queries, Results& results,
+             int threads)
+    : search_(search), party_(party), centre_(centre), queries_(queries), results_(results), threads_(threads) {
   const Corpus& corpus = search.corpus;
-  const int64_t passing = search.filter.passing;
+  const int64_t passing = party.row_count;
   // Rows that are read in place, and once, need not fit the cache, and longer blocks stream better.
   const bool once = queries.count() <= (centre ? search.kernel.sketch : search.kernel.floats)->few &&
-                    (centre ? corpus.codes != nullptr : is_plain_float32(corpus.base));
+                    (centre                  ? bool(corpus.sketch)
+                     : !corpus.borrowed.data ? corpus.type == Type::f32
+                                             : is_plain_float32(corpus.borrowed));
+  // Scattered rows are read more slowly, which matters most where reading is all that there is to do.
+  reads_gaps_ = corpus.sketch && passing >= (once ? 0.65 : 0.95) * corpus.count;
+  span_ = party.rows ? passing : corpus.count;
   const int64_t row_bytes = code_pitch(corpus.dim) * (centre ? 1 : 4);
   block_rows_ = int(std::min<int64_t>(passing, Block::capacity_for(once ? ceil_div(row_bytes, 8) : row_bytes)));
   // A chunk is a run of blocks: long enough to stream well, short enough to balance the threads.
   const int64_t blocks =
       std::clamp<int64_t>(passing / block_rows_ / (16 * threads), 1, once ? 2 : std::max(1, 16 / queries.count()));
-  chunk_slots_ = blocks * int64_t(double(block_rows_) * corpus.count / passing);
-  chunks_ = ceil_div(corpus.count, chunk_slots_);
+  chunk_size_ = blocks * (centre && reads_gaps_ ? block_rows_ : int64_t(double(block_rows_) * span_ / passing));
+  chunks_ = ceil_div(span_, chunk_size_);
   chunk_stride_ = scattering_stride(chunks_);
   Team packers(threads);
   if (centre) {
@@ -131,13 +150,15 @@ const PackedQueries& Batch::float_queries() {
   Team alone(1);
   const Kernel& kernel = search_.kernel;
   if (!floats_) {
-    floats_.emplace(search_.corpus, search_.filter.passing, nullptr, *kernel.ops, *kernel.floats, queries_, alone);
+    floats_.emplace(search_.corpus, party_.row_count, nullptr, *kernel.ops, *kernel.floats, queries_, alone);
   }
   return *floats_;
 }
 
 void Batch::run() {
-  search_.team.run(int(std::min<int64_t>(threads_, chunks_)), [this] { Worker(*this).run(); });
+  search_.team.run(
+      int(std::min<int64_t>(threads_, chunks_)), [this] { Worker(*this).run(); },
+      scan_nanoseconds(search_, party_.row_count, queries_.count()));
 }
 
 }  // namespace simsearch::cpu

@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "block.h"
+#include "parties.h"
 #include "rescore.h"
-#include "search.h"
 
 namespace simsearch::cpu {
 
@@ -13,7 +13,8 @@ namespace simsearch::cpu {
 class Batch {
  public:
   // `centre` is null unless the sketch is to be scanned.
-  Batch(const Search& search, const float* centre, const Queries& queries, Results& results, int threads);
+  Batch(const Search& search, const Party& party, const float* centre, const Queries& queries, Results& results,
+        int threads);
 
   void run();
 
@@ -23,11 +24,14 @@ class Batch {
   const PackedQueries& float_queries();
 
   const Search& search_;
+  const Party& party_;
   const float* centre_;
   const Queries& queries_;
   Results& results_;
   int threads_, block_rows_;
-  int64_t chunk_slots_, chunks_, chunk_stride_;
+  bool reads_gaps_;  // whether a scan of the sketch goes straight over the rows that the filter leaves out
+  int64_t span_;     // the slots, or the entries of the party's list
+  int64_t chunk_size_, chunks_, chunk_stride_;
   std::atomic<int64_t> next_chunk_{0};
   std::optional<PackedQueries> coded_, floats_;
   std::mutex floats_mutex_;

@@ -43,7 +43,10 @@ void* handle_for(Call& call, const Library& library) {
   if (!call.workspace.library) {
     void* handle = nullptr;
     check_cublas(library.create(&handle));
-    std::shared_ptr<void> owner(handle, library.destroy);
+    std::shared_ptr<void> owner(handle, [destroy = library.destroy, device = call.workspace.device](void* held) {
+      OnDevice on_device(device, std::nothrow);
+      destroy(held);
+    });
     check_cublas(library.set_math_mode(handle, kPedanticMath));
     call.workspace.library = owner;
   }

@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(kBlock, 2) mma_kernel(Batch batch, Segment seg
                     row = lesser(first_row + line, segment.count - 1);
       ptx::copy_async(&slice.queries[line][chunk], batch.codes + query * pitch + (real ? offset : 0),
                       real && first_query + line < batch.count);
-      ptx::copy_async(&slice.rows[line][chunk], segment.codes + row * pitch + (real ? offset : 0), real);
+      ptx::copy_async(&slice.rows[line][chunk], segment.sketch.codes_of(row) + (real ? offset : 0), real);
     }
     ptx::commit_copies();
   };

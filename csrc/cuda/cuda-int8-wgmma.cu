@@ -23,19 +23,26 @@ constexpr int kDynamicBytes = kDepth * sizeof(Slice) + kSwizzleAlign;
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
 // A place in the ring of slices.
 struct Turn {
-  int slice = 0, phase = 0;
+  unsigned slice = 0, phase = 0;
 
-  SS_DEVICE void advance() {
-    if (++slice == kDepth) slice = 0, phase ^= 1;
-  }
-  SS_DEVICE void skip(int slices) {
+  SS_DEVICE void skip(unsigned slices) {
     phase ^= (slice + slices) / kDepth & 1;
     slice = (slice + slices) % kDepth;
   }
 };
+
+// Bit j is whether a query's own filter passes the j-th of a thread's rows, which are two of every eight in the tile.
+SS_DEVICE uint64_t own_rows(const Four<uint32_t> (&words)[2]) {
+  uint64_t bits = 0;
+  SS_UNROLL for (int w = 0; w < 8; ++w) {
+    const uint32_t pairs = words[w / 4].v[w % 4] >> 2 * (lane() % 4) & 0x03030303;
+    bits |= uint64_t(pairs * 0x01041040 >> 24) << 8 * w;
+  }
+  return bits;
+}
 #endif
 
-template <bool kInTurn>
+template <bool kInTurn, bool kOwnFilters>
 __global__ void __launch_bounds__(kThreads, 1)
     wgmma_kernel(const __grid_constant__ CUtensorMap query_map, const __grid_constant__ CUtensorMap row_map,
                  Batch batch, Segment segment, Stage stage) {
@@ -62,7 +69,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     ptx::shrink_registers<40>();
     for (int tile = blockIdx.x; member == 0 && tile < tiles; tile += gridDim.x) {
       const int first_query = tile % query_tiles * kTileQueries, first_row = stage.first_row(tile / query_tiles);
-      for (int step = 0; step < steps; ++step, turn.advance()) {
+      for (int step = 0; step < steps; ++step, turn.skip(1)) {
         Slice& slice = slices[turn.slice];
         empty[turn.slice].wait(turn.phase ^ 1);
         full[turn.slice].arrive_expecting((kTileRows + kSharing * kGroupQueries) * kSliceBytes);
@@ -83,11 +90,16 @@ __global__ void __launch_bounds__(kThreads, 1)
                      high = segment.sketch_terms(first_row + 128 + member);
       const auto query = [&](int i) { return first_query + 8 * i + lane() / 4; };
       const Cutoffs<2> cutoffs(batch, query);
+      Four<uint32_t> own_words[2][2];
+      SS_UNROLL for (int i = 0; i < (kOwnFilters ? 4 : 0); ++i) {
+        const uint32_t* mask = batch.own[lesser(query(i / 2), batch.count - 1)] + (batch.own_first + first_row) / 32;
+        own_words[i / 2][i % 2] = reinterpret_cast<const Four<uint32_t>*>(mask)[i % 2];
+      }
 
       // A barrier tells only two phases apart, so a warpgroup must not wait for its slices a whole tile early.
       if (kInTurn) multiplied[group ^ 1].wait(side ^ group ^ 1);
       int previous = 0;
-      for (int step = 0; step < steps; ++step, turn.advance()) {
+      for (int step = 0; step < steps; ++step, turn.skip(1)) {
         const Slice& slice = slices[turn.slice];
         const uint64_t a = ptx::descriptor(slice.queries[half]), b = ptx::descriptor(slice.rows);
         full[turn.slice].wait(turn.phase);
@@ -112,9 +124,11 @@ __global__ void __launch_bounds__(kThreads, 1)
 
       if (first_query >= batch.count) continue;
       const auto column = [&](int j) { return j / 2 * 8 + 2 * (lane() % 4) + j % 2; };
+      const uint64_t own[2] = {kOwnFilters ? own_rows(own_words[0]) : 0, kOwnFilters ? own_rows(own_words[1]) : 0};
       select<2, 64>(
           batch, cutoffs, query, [&](int j) { return first_row + column(j); },
-          [&](int j) { return tile_terms[column(j)]; }, [&](int i, int j) { return sums[j / 2 * 4 + 2 * i + j % 2]; });
+          [&](int j) { return tile_terms[column(j)]; }, [&](int i, int j) { return sums[j / 2 * 4 + 2 * i + j % 2]; },
+          [&](int i, int j, uint32_t bits) { return kOwnFilters ? bits & uint32_t(own[i] >> j) : bits; });
     }
   }
 #endif
@@ -122,12 +136,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 // The copy engine fills with zeros whatever lies past the last row or byte.
 CUtensorMap map_codes(const int8_t* codes, int64_t rows, int64_t pitch, int box_rows) {
-  static const auto encode = [] {
-    void* function = nullptr;
-    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
-          "looking for the tensor copy engine");
-    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
-  }();
+  static const auto encode = driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   const cuuint64_t size[] = {cuuint64_t(pitch), cuuint64_t(rows)}, stride[] = {cuuint64_t(pitch)};
   const cuuint32_t box[] = {kSliceBytes, cuuint32_t(box_rows)}, step[] = {1, 1};
   CUtensorMap map;
@@ -139,11 +148,14 @@ CUtensorMap map_codes(const int8_t* codes, int64_t rows, int64_t pitch, int box_
   return map;
 }
 
+const decltype(&wgmma_kernel<false, false>) kVariants[] = {wgmma_kernel<false, false>, wgmma_kernel<false, true>,
+                                                           wgmma_kernel<true, false>, wgmma_kernel<true, true>};
+
 }  // namespace
 
 bool has_wgmma() {
-  if (!has_body(wgmma_kernel<false>)) return false;
-  for (const auto kernel : {wgmma_kernel<false>, wgmma_kernel<true>}) {
+  if (!has_body(kVariants[0])) return false;
+  for (const auto kernel : kVariants) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kDynamicBytes),
           "reserving shared memory");
   }
@@ -155,9 +167,10 @@ void wgmma_scan(const ScanWork& work) {
   const int64_t tiles = ceil_div(batch.count, kTileQueries) * work.stage.tiles;
   const int blocks = int(lesser<int64_t>(tiles, work.call.workspace.info.multiprocessors));
   const bool in_turn = batch.count <= kGroupQueries;
-  (in_turn ? wgmma_kernel<true> : wgmma_kernel<false>)<<<blocks, kThreads, kDynamicBytes, work.call.stream>>>(
+  kVariants[2 * in_turn + (batch.own != nullptr)]<<<blocks, kThreads, kDynamicBytes, work.call.stream>>>(
       map_codes(batch.codes, batch.count, batch.pitch, in_turn ? kGroupQueries : kTileQueries),
-      map_codes(work.segment.codes, work.segment.count, batch.pitch, kTileRows), batch, work.segment, work.stage);
+      map_codes(work.segment.sketch.codes, work.segment.count, batch.pitch, kTileRows), batch, work.segment,
+      work.stage);
   check_launch();
 }
 

@@ -14,7 +14,7 @@ __global__ void naive_kernel(Batch batch, Segment segment, Stage stage) {
   const int query = int(pair % batch.count), step = int(pair / batch.count);
   const int row = stage.first_row(step / kTileRows) + step % kTileRows;
   if (!segment.admits(row)) return;
-  const char* x = Operands::row(batch, segment, row);
+  const char* x = Operands::row(segment, row);
   const Four<float>* q = Operands::query(batch, query);
   float product = 0, square = 0;
   for (int chunk = 0; chunk < Operands::chunks(batch); ++chunk) {

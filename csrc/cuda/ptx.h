@@ -1,8 +1,6 @@
 // Wrappers for the instructions of Ampere and Hopper that the int8 scans use.
 #pragma once
 
-#include <cuda.h>
-
 #include "../gpu/readers.h"
 
 namespace simsearch::gpu::ptx {

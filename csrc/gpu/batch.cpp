@@ -4,6 +4,7 @@
 
 #include "../cpu/buffer.h"
 #include "../cpu/row_ops.h"
+#include "own_filters.h"
 #include "trace.h"
 
 namespace simsearch::gpu {
@@ -11,45 +12,54 @@ namespace {
 
 constexpr int64_t kMaxQueries = 4096;
 constexpr int64_t kQueryTile = 128;
-constexpr int64_t kArrays = 9, kAlign = 256;
+constexpr int64_t kArrays = 13, kAlign = 256;
 // What every block of a scan reads is kept on other pages than what they write. On an H100, the atomics on `counts`
 // otherwise hold up the loads of the queries, and a scan takes up to three times as long.
 constexpr int64_t kPage = 4096, kPadding = kArrays * kAlign + kPage;
 
-int64_t fixed_bytes(int64_t dim, int64_t k) {
-  return 9 * code_pitch(dim) + sizeof(QueryState) + 8 + 2 * k * sizeof(Hit);
+// The two of these add up to what `place_batch` gives a query.
+int64_t fixed_bytes(const Search& search, const BatchShape& shape) {
+  const int64_t each_hit = 2 * sizeof(Hit) + (search.groups ? 2 * sizeof(int64_t) + 2 * sizeof(uint32_t) : 0);
+  return 9 * code_pitch(search.corpus.dim) + sizeof(QueryState) + 8 + shape.k * each_hit + shape.own_filter_bytes;
 }
+
+int64_t candidate_bytes(const Search& search) { return sizeof(Candidate) + (search.groups ? 2 * sizeof(uint32_t) : 0); }
 
 }  // namespace
 
-BatchShape shape_batches(const Workspace& workspace, int64_t queries, int64_t dim, int64_t k, int64_t wanted,
-                         int64_t rows) {
-  const int64_t room = workspace.batch_bytes() - kPadding, fixed = fixed_bytes(dim, k);
+BatchShape shape_batches(const Search& search, Goal goal, int64_t k, int64_t wanted, int64_t rows) {
+  BatchShape shape{goal, k, own_filter_bytes(search), 0, 0};
+  const int64_t queries = search.queries.rows.count, room = search.call.workspace.batch_bytes() - kPadding;
+  const int64_t fixed = fixed_bytes(search, shape), each = candidate_bytes(search);
   rows = greater<int64_t>(rows, kTileRows);
-  if (fixed + kTileRows * int64_t(sizeof(Candidate)) > room) {
-    throw CallDeclined("a query with k = " + std::to_string(k) + " and " + std::to_string(dim) +
+  wanted = greater<int64_t>(wanted, kTileRows);
+  if (fixed + kTileRows * each > room) {
+    throw CallDeclined("a query with k = " + std::to_string(k) + (search.own ? ", a filter of its own" : "") + " and " +
+                       std::to_string(search.corpus.dim) +
                        " dimensions needs more GPU memory than simsearch.configure(gpu_memory=...) allows");
   }
-  int64_t size = std::clamp<int64_t>(room / (fixed + lesser(wanted, rows) * sizeof(Candidate)), 1, kMaxQueries);
+  int64_t size = std::clamp<int64_t>(room / (fixed + lesser(wanted, rows) * each), 1, kMaxQueries);
   if (size > kQueryTile) size -= size % kQueryTile;
   const int64_t even = ceil_div(queries, ceil_div(queries, size));
-  size = lesser(queries, size > kQueryTile ? round_up(even, kQueryTile) : even);
+  shape.queries = int(lesser(queries, size > kQueryTile ? round_up(even, kQueryTile) : even));
   // A few queries can afford room for far more candidates than they expect.
   const int64_t capacity =
-      lesser<int64_t>(greater(wanted, (1 << 20) / size), (room / size - fixed) / sizeof(Candidate));
-  return {int(size), uint32_t(lesser(capacity, rows))};
+      lesser(greater<int64_t>(wanted, (1 << 20) / shape.queries), (room / shape.queries - fixed) / each);
+  shape.capacity = uint32_t(lesser(capacity, rows));
+  return shape;
 }
 
-Batch place_batch(Workspace& workspace, const Corpus& corpus, int queries, int64_t k, uint32_t capacity) {
+Batch place_batch(const Search& search, const BatchShape& shape, int queries) {
   Batch batch{};
-  batch.metric = corpus.metric;
+  batch.metric = search.corpus.metric;
+  batch.goal = shape.goal;
   batch.count = queries;
-  batch.dim = corpus.dim;
-  batch.pitch = code_pitch(corpus.dim);
-  batch.capacity = capacity;
-  batch.k = k;
-  const int64_t each = fixed_bytes(corpus.dim, k) + capacity * sizeof(Candidate);
-  char* next = workspace.batch.reserve<char>(queries * each + kPadding);
+  batch.dim = search.corpus.dim;
+  batch.pitch = code_pitch(batch.dim);
+  batch.capacity = shape.capacity;
+  batch.k = shape.k;
+  const int64_t each = fixed_bytes(search, shape) + shape.capacity * candidate_bytes(search);
+  char* next = search.call.workspace.batch.reserve<char>(queries * each + kPadding);
   const auto carve = [&](auto*& array, int64_t per_query) {
     array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(next);
     next += round_up(queries * per_query * sizeof *array, kAlign);
@@ -59,23 +69,32 @@ Batch place_batch(Workspace& workspace, const Corpus& corpus, int queries, int64
   carve(batch.codes, batch.pitch);
   carve(batch.states, 1);
   carve(batch.cutoffs, 1);
+  if (search.own) carve(batch.own, shape.own_filter_bytes / sizeof *batch.own);
   next += -uintptr_t(next) % kPage;
   carve(batch.counts, 1);
-  carve(batch.candidates, capacity);
-  carve(batch.best, k);
-  carve(batch.next_best, k);
+  carve(batch.candidates, batch.capacity);
+  carve(batch.best, batch.k);
+  carve(batch.next_best, batch.k);
+  if (search.groups) {
+    batch.groups.keys = search.resident.group_keys;
+    batch.groups.missing = search.groups.missing;
+    carve(batch.groups.best, batch.k);
+    carve(batch.groups.next_best, batch.k);
+    carve(batch.groups.tables, 2 * (batch.capacity + batch.k));
+  }
   return batch;
 }
 
-Rows stage_queries(Call& call, const Operand& queries, int64_t first, int64_t count) {
-  const Rows& rows = queries.rows;
-  if (queries.on_device) return rows.slice(first, count);
-  const int64_t bytes = rows.dim * size_of(storage_type(rows.type));
-  char* pinned = call.workspace.host_queries.reserve<char>(count * bytes);
-  call.team.for_ranges(count, bytes / 8.0, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) cpu::copy_row(rows.slice(first + i, 1), pinned + i * bytes);
+StagedQueries::StagedQueries(const Search& search, int64_t first, int count)
+    : rows_(search.queries.rows.slice(first, count)),
+      first_(first),
+      pinned_(search.call, search.queries.on_device ? 0 : count * rows_.dim * size_of(storage_type(rows_.type))) {
+  if (search.queries.on_device) return;
+  const Rows staged = dense_rows(pinned_.get(), count, rows_.dim, storage_type(rows_.type));
+  search.call.team.for_ranges(count, staged.row_stride / 8.0, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) cpu::copy_row(rows_.slice(i, 1), pinned_.get() + i * staged.row_stride);
   });
-  return dense_rows(pinned, count, rows.dim, storage_type(rows.type));
+  rows_ = staged;
 }
 
 void check_outcomes(const Outcome* outcomes, int count, int64_t first) {
@@ -100,6 +119,11 @@ HostCandidates::HostCandidates(Call& call, const Batch& batch) : call_(call), ba
   copy_lines(lines_.data(), bytes, batch.candidates, batch.capacity * sizeof(Candidate), bytes, batch.count,
              call.stream);
   wait_for(call.stream);
+}
+
+HostCandidates::HostCandidates(Call& call, const Batch& batch, uint32_t count)
+    : call_(call), batch_(batch), counts_(batch.count, count), lines_(int64_t(count) * batch.count), width_(count) {
+  call.upload(batch.counts, counts_.data(), batch.count * sizeof(uint32_t));
 }
 
 void HostCandidates::send_back() {
@@ -134,7 +158,7 @@ void HostRescorer::rescore(Call& call, const Corpus& corpus, const Batch& batch,
     for (int64_t i = begin; i < end; ++i) {
       const auto [query, candidate] = chosen[i];
       const int64_t slot = slots[candidate->row];
-      const float* row = cpu::read_row(ops, corpus.vector(slot), scratch.get());
+      const float* row = cpu::read_row(ops, corpus.lone_vector(slot), scratch.get());
       const Sums sums = ops.canonical_sums(batch.metric, values_.data() + query * batch.pitch, row, batch.dim);
       if (!is_finite(sums.square)) throw BadRow{BadRow::corpus, slot};
       *candidate = {merit(batch.metric, sums, states[query].square), candidate->row | Candidate::kRescored};

@@ -5,25 +5,41 @@
 
 namespace simsearch::gpu {
 
-// An array of the caller's.
-struct Operand {
-  Rows rows;
-  bool on_device;
-};
-
 struct BatchShape {
+  Goal goal;
+  int64_t k, own_filter_bytes;
   int queries;
   uint32_t capacity;
 };
 
-// As many queries as fit with about `wanted` candidates each, and room for a tile at least.
-BatchShape shape_batches(const Workspace& workspace, int64_t queries, int64_t dim, int64_t k, int64_t wanted,
-                         int64_t rows);
+// As many queries as fit with about `wanted` candidates each, and room for a tile at least. A part has `rows`.
+BatchShape shape_batches(const Search& search, Goal goal, int64_t k, int64_t wanted, int64_t rows);
 
-Batch place_batch(Workspace& workspace, const Corpus& corpus, int queries, int64_t k, uint32_t capacity);
+Batch place_batch(const Search& search, const BatchShape& shape, int queries);
 
-// Rows `first` to `first + count` where a kernel can read them.
-Rows stage_queries(Call& call, const Operand& queries, int64_t first, int64_t count);
+// The queries of one batch: `count` of `rows`, which a kernel can read, and which begin at the search's query `first`.
+struct BatchQueries {
+  Rows rows;
+  int64_t first;
+  const uint32_t* picks;  // null: all of them
+  int count;
+
+  int64_t number(int i) const { return first + (picks ? picks[i] : i); }
+};
+
+// Copies a run of the search's queries to pinned memory, unless they are on the device.
+class StagedQueries {
+ public:
+  StagedQueries(const Search& search, int64_t first, int count);
+
+  BatchQueries all() const { return some(nullptr, int(rows_.count)); }
+  BatchQueries some(const uint32_t* picks, int count) const { return {rows_, first_, picks, count}; }
+
+ private:
+  Rows rows_;
+  int64_t first_;
+  Pinned<char> pinned_;
+};
 
 // Throws BadRow. `first` numbers the batch's queries.
 void check_outcomes(const Outcome* outcomes, int count, int64_t first);
@@ -32,6 +48,8 @@ void check_outcomes(const Outcome* outcomes, int count, int64_t first);
 class HostCandidates {
  public:
   HostCandidates(Call& call, const Batch& batch);
+  // Room for `count` of each query, which replace those on the device when they are sent.
+  HostCandidates(Call& call, const Batch& batch, uint32_t count);
 
   Candidate* begin(int query) { return lines_.data() + int64_t(query) * width_; }
   uint32_t count(int query) const { return counts_[query]; }

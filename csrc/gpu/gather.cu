@@ -1,17 +1,17 @@
-// Copies within the device.
+// Copies that the device makes.
 #include "readers.h"
 #include "steps.h"
 
 namespace simsearch::gpu {
 namespace {
 
-__global__ void gather_sketch_kernel(Segment from, int64_t pitch, int8_t* codes, RowTerms* terms) {
+__global__ void gather_sketch_kernel(Segment from, DeviceSketch to) {
   for_each_by_wave(from.count, [&](int64_t row) {
     const int64_t place = from.place(int(row));
-    const Four<int>* source = reinterpret_cast<const Four<int>*>(from.codes + place * pitch);
-    Four<int>* to = reinterpret_cast<Four<int>*>(codes + row * pitch);
-    for (int chunk = lane(); chunk < pitch / 16; chunk += kWave) to[chunk] = source[chunk];
-    if (lane() == 0) terms[row] = from.terms[place];
+    const Four<int>* source = reinterpret_cast<const Four<int>*>(from.sketch.codes_of(place));
+    Four<int>* codes = reinterpret_cast<Four<int>*>(to.codes_of(row));
+    for (int chunk = lane(); chunk < to.pitch / 16; chunk += kWave) codes[chunk] = source[chunk];
+    if (lane() == 0) to.terms[row] = from.sketch.terms[place];
   });
 }
 
@@ -31,20 +31,22 @@ __global__ void gather_vectors_kernel(Segment from, int first, int count, Type t
   });
 }
 
-__global__ void clear_bits_kernel(uint32_t* words, const uint32_t* places, int64_t count) {
+// The rows are in pinned memory, where a read takes long, so each thread makes only one.
+template <class Unit>
+__global__ void scatter_kernel(const char* rows, const int64_t* places, int64_t count, int64_t units, char* to) {
   const int64_t i = int64_t(blockIdx.x) * kBlock + threadIdx.x;
-  if (i < count) atomicAnd(words + places[i] / 32, ~(1u << places[i] % 32));
+  if (i < count * units)
+    reinterpret_cast<Unit*>(to)[places[i / units] * units + i % units] = reinterpret_cast<const Unit*>(rows)[i];
 }
+
+__global__ void empty_kernel() {}
 
 }  // namespace
 
-void check_code_for_device() {
-  launch(clear_bits_kernel, 1, kBlock, StreamHandle{}, static_cast<uint32_t*>(nullptr), static_cast<uint32_t*>(nullptr),
-         int64_t(0));
-}
+void check_code_for_device() { launch(empty_kernel, 1, kBlock, StreamHandle{}); }
 
-void gather_sketch(Call& call, const Segment& from, int64_t pitch, int8_t* codes, RowTerms* terms) {
-  launch(gather_sketch_kernel, blocks_for_waves(from.count), kBlock, call.stream, from, pitch, codes, terms);
+void gather_sketch(Call& call, const Segment& from, const DeviceSketch& to) {
+  launch(gather_sketch_kernel, blocks_for_waves(from.count), kBlock, call.stream, from, to);
 }
 
 void gather_vectors(Call& call, const Segment& from, int first, int count, Type type, void* to) {
@@ -52,8 +54,10 @@ void gather_vectors(Call& call, const Segment& from, int first, int count, Type 
          static_cast<char*>(to));
 }
 
-void clear_bits(Call& call, uint32_t* words, const uint32_t* places, int64_t count) {
-  launch(clear_bits_kernel, ceil_div(count, kBlock), kBlock, call.stream, words, places, count);
+void scatter_rows(Call& call, const char* rows, const int64_t* places, int64_t count, int64_t bytes, char* to) {
+  const int64_t units = bytes % 8 ? bytes : bytes / 8;
+  launch(bytes % 8 ? scatter_kernel<char> : scatter_kernel<int64_t>, ceil_div(count * units, kBlock), kBlock,
+         call.stream, rows, places, count, units, to);
 }
 
 }  // namespace simsearch::gpu

@@ -1,4 +1,7 @@
 // The part of an index that stays on a device.
+//
+// It mirrors slots, and knows nothing of which are live. No slot is rewritten while any state has a row in it, so one
+// mirror serves the newest state and the snapshots before it, also while it is being updated.
 #pragma once
 
 #include "../corpus.h"
@@ -7,6 +10,14 @@
 
 namespace simsearch::gpu {
 
+// What a search finds on the device already: a mirror, the caller's array, or nothing.
+struct Resident {
+  Segment segment;
+  const float* centre = nullptr;
+  std::vector<const int64_t*> own_keys;  // of OwnFilters::columns, for those that a program names
+  const int64_t* group_keys = nullptr;
+};
+
 class Mirror {
  public:
   // For up to `capacity` slots of a host corpus, with or without their vectors. It starts empty.
@@ -14,38 +25,41 @@ class Mirror {
   // Sketches vectors that are on the device already, and borrows them. Throws BadRow.
   Mirror(Call& call, const Corpus& corpus, const Rows& vectors);
 
-  // Catches up with a later state of the same corpus: the slots appended, and these removed.
-  void update(Call& call, const Corpus& corpus, const int64_t* removed, int64_t removals);
+  // Copies what an earlier mirror of the same slots holds, within the device.
+  void inherit(Call& call, const Mirror& earlier, bool with_sketch);
 
-  const Segment& segment() const { return segment_; }
-  const float* centre() const { return centre_.get<float>(); }
+  // Catches up with the corpus: the slots that it does not have yet, and these, which have been written again.
+  void update(Call& call, const Corpus& corpus, const Slots& rewritten);
+
+  Resident resident(int64_t count) const;
 
  private:
-  void reserve_sketch(int64_t dim);
+  struct Column {
+    DeviceMemory memory;
+    int64_t filled = 0;
+  };
+
+  void start_ids(Call& call, const Corpus& corpus);
 
   int64_t capacity_;
-  Segment segment_;
-  DeviceMemory vectors_, codes_, terms_, ids_, live_, centre_;
+  Rows vectors_;
+  DeviceSketch sketch_;
+  Column stored_, coded_, ids_;
+  DeviceMemory centre_;
+  std::atomic<const int64_t*> ready_ids_{nullptr};  // once some id is not its slot's number, and all have arrived
 };
 
-// Slot i of a run that is being sent: slots[i], or first + i.
-struct Slots {
-  const int64_t* list = nullptr;
-  int64_t first = 0, count = 0;
+// The same for the keys of one attribute.
+class KeyMirror {
+ public:
+  KeyMirror(Call&, int64_t capacity) { memory_.reserve<int64_t>(round_up(capacity, kPredicateRows)); }
 
-  int64_t operator[](int64_t i) const { return list ? list[i] : first + i; }
+  void update(Call& call, const Paged& keys, int64_t count, const Slots& rewritten);
+  const int64_t* keys() const { return memory_.get<int64_t>(); }
+
+ private:
+  DeviceMemory memory_;
+  int64_t filled_ = 0;
 };
-
-Type stored_type(const Corpus& corpus);
-void upload_vectors(Call& call, const Corpus& corpus, const Slots& slots, void* to);
-void upload_sketch(Call& call, const Corpus& corpus, const Slots& slots, int8_t* codes, RowTerms* terms);
-void upload_ids(Call& call, const Corpus& corpus, const Slots& slots, int64_t* to);
-const float* upload_centre(Call& call, const float* centre, int64_t dim, DeviceMemory& memory);
-
-// cpu::estimate_centre, for vectors on the device.
-std::vector<float> estimate_centre(Call& call, const Corpus& corpus, const Filter& filter, const Rows& vectors);
-
-// Copies device vectors to the host, in their storage type.
-void download_vectors(Call& call, const Rows& vectors, char* to);
 
 }  // namespace simsearch::gpu

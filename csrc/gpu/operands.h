@@ -11,7 +11,7 @@ struct FloatOperands {
   using Word = float;
 
   static SS_DEVICE int chunks(const Batch& batch) { return int(ceil_div(batch.dim, 4)); }
-  static SS_DEVICE const char* row(const Batch&, const Segment& segment, int row) { return segment.vector(row); }
+  static SS_DEVICE const char* row(const Segment& segment, int row) { return segment.vector(row); }
   static SS_DEVICE Four<float> load(const Segment& segment, const char* row, int chunk) {
     return Reader::four(segment.vectors, row, chunk);
   }
@@ -43,8 +43,8 @@ struct CodeOperands {
   using Word = int;
 
   static SS_DEVICE int chunks(const Batch& batch) { return int(batch.pitch / 16); }
-  static SS_DEVICE const char* row(const Batch& batch, const Segment& segment, int row) {
-    return reinterpret_cast<const char*>(segment.codes + row * batch.pitch);
+  static SS_DEVICE const char* row(const Segment& segment, int row) {
+    return reinterpret_cast<const char*>(segment.sketch.codes_of(row));
   }
   static SS_DEVICE Four<int> load(const Segment&, const char* row, int chunk) {
     return reinterpret_cast<const Four<int>*>(row)[chunk];

@@ -2,29 +2,12 @@
 #include <cmath>
 #include <utility>
 
-#include "block_order.h"
+#include "candidates.h"
 #include "steps.h"
 #include "trace.h"
 
 namespace simsearch::gpu {
 namespace {
-
-constexpr int kMaxThreads = 1024;
-
-int threads_for(const Call& call, const Batch& batch) {
-  const bool idle_multiprocessors = batch.count <= 2 * call.workspace.info.multiprocessors;
-  return idle_multiprocessors && batch.capacity > 2048 ? kMaxThreads : kBlock;
-}
-
-SS_DEVICE Candidate* own_candidates(const Batch& batch) {
-  return batch.candidates + int64_t(blockIdx.x) * batch.capacity;
-}
-
-// None, if some were lost: that query is searched again anyway.
-SS_DEVICE uint32_t own_count(const Batch& batch) {
-  const uint32_t count = batch.counts[blockIdx.x];
-  return count <= batch.capacity ? count : 0;
-}
 
 __global__ void __launch_bounds__(kMaxThreads) set_bars_kernel(Batch batch, uint32_t expected) {
   const Candidate* candidates = own_candidates(batch);
@@ -49,7 +32,8 @@ class Contenders {
   static constexpr uint32_t kListed = 2048;
 
   SS_DEVICE Contenders(const Batch& batch, const Segment& segment, const QueryState& state, uint32_t candidates)
-      : segment_(segment),
+      : batch_(batch),
+        segment_(segment),
         best_(batch.best + blockIdx.x * batch.k),
         candidates_(own_candidates(batch)),
         kept_(state.kept),
@@ -76,16 +60,22 @@ class Contenders {
     const uint32_t place = keys_ ? places_[i] : i;
     return place < kept_ ? best_[place].id : segment_.id(candidates_[place - kept_].row & ~Candidate::kRescored);
   }
+  SS_DEVICE int64_t group(uint32_t i) const {
+    const uint32_t place = keys_ ? places_[i] : i;
+    return place < kept_ ? batch_.groups.best[blockIdx.x * batch_.k + place]
+                         : group_of(batch_, segment_, candidates_[place - kept_]);
+  }
 
   uint32_t count, span;
 
  private:
   SS_DEVICE uint32_t key_at(uint32_t place) const {
-    if (place < kept_) return key_of(best_[place].merit);
+    if (place < kept_) return best_[place].merit == best_[place].merit ? key_of(best_[place].merit) : 0;
     const Candidate candidate = candidates_[place - kept_];
     return candidate.row & Candidate::kRescored && candidate.value >= threshold_ ? key_of(candidate.value) : 0;
   }
 
+  const Batch& batch_;
   const Segment& segment_;
   const Hit* best_;
   const Candidate* candidates_;
@@ -106,16 +96,16 @@ SS_DEVICE int64_t last_tied_id(const Contenders& contenders, const Kth& kth) {
   return int64_t((uint64_t(high.key) << 32 | low.key) ^ kReverse);
 }
 
-SS_DEVICE Outcome outcome_of(const QueryState& state) {
-  return {state.bad_row, state.overflow, is_finite(state.square), state.terms.kind == QueryTerms::zero};
+SS_DEVICE Outcome outcome_of(const QueryState& state, uint32_t found) {
+  return {state.bad_row, state.overflow, found, is_finite(state.square), state.terms.kind == QueryTerms::zero};
 }
 
 SS_DEVICE void write_answers(const Batch& batch, Hit* hits, int64_t count, const Answers& answers) {
   sort_hits(hits, count);
   const int64_t first = (answers.picks ? answers.picks[blockIdx.x] : blockIdx.x) * batch.k;
-  for (int64_t i = threadIdx.x; i < count; i += blockDim.x) {
-    answers.scores[first + i] = score_of(batch.metric, hits[i].merit);
-    answers.ids[first + i] = hits[i].id;
+  for (int64_t i = threadIdx.x; i < batch.k; i += blockDim.x) {
+    answers.scores[first + i] = i < count ? score_of(batch.metric, hits[i].merit) : NAN;
+    answers.ids[first + i] = i < count ? hits[i].id : -1;
   }
 }
 
@@ -142,13 +132,16 @@ __global__ void __launch_bounds__(kMaxThreads) merge_kernel(Batch batch, Segment
     const uint32_t key = contenders.key(i);
     if (key < kth.key) continue;
     const int64_t id = contenders.id(i);
-    if (key > kth.key || id <= last_id) best[atomicAdd(&placed, 1u)] = {float_of(key), id};
+    if (key == kth.key && id > last_id) continue;
+    const uint32_t place = atomicAdd(&placed, 1u);
+    best[place] = {float_of(key), id};
+    if (batch.groups.keys) batch.groups.next_best[blockIdx.x * batch.k + place] = contenders.group(i);
   }
 
   if (threadIdx.x == 0 && arrived > batch.capacity) state.overflow = greater(state.overflow, arrived);
   if (answers.outcomes) {
     __syncthreads();
-    if (threadIdx.x == 0) answers.outcomes[blockIdx.x] = outcome_of(state);
+    if (threadIdx.x == 0) answers.outcomes[blockIdx.x] = outcome_of(state, placed);
     return write_answers(batch, best, placed, answers);
   }
 
@@ -165,7 +158,7 @@ __global__ void __launch_bounds__(kMaxThreads) merge_kernel(Batch batch, Segment
 
 __global__ void report_kernel(Batch batch, Outcome* outcomes) {
   const int query = blockIdx.x * kBlock + threadIdx.x;
-  if (query < batch.count) outcomes[query] = outcome_of(batch.states[query]);
+  if (query < batch.count) outcomes[query] = outcome_of(batch.states[query], 0);
 }
 
 __global__ void __launch_bounds__(kMaxThreads) keep_in_range_kernel(Batch batch) {
@@ -178,8 +171,9 @@ __global__ void __launch_bounds__(kMaxThreads) keep_in_range_kernel(Batch batch)
 
 }  // namespace
 
-void set_bars(Call& call, const Batch& batch, double share) {
+void set_bars(Call& call, const Batch& batch, const Segment& segment, double share) {
   Trace trace("select");
+  if (batch.groups.keys && 4 * batch.k <= kLeaderBuckets) return choose_leaders(call, batch, segment);
   const double mean = batch.k * share, spread = std::sqrt(mean * (1 - share));
   const uint32_t expected = uint32_t(lesser<double>(batch.k, std::floor(mean + 2 * spread) + 1));
   launch(set_bars_kernel, batch.count, threads_for(call, batch), call.stream, batch, expected);
@@ -187,8 +181,10 @@ void set_bars(Call& call, const Batch& batch, double share) {
 
 void merge(Call& call, Batch& batch, const Segment& segment, const Answers& answers) {
   Trace trace("merge");
+  if (batch.groups.keys) thin_groups(call, batch, segment);
   launch(merge_kernel, batch.count, threads_for(call, batch), call.stream, batch, segment, answers);
   std::swap(batch.best, batch.next_best);
+  std::swap(batch.groups.best, batch.groups.next_best);
 }
 
 void report_outcomes(Call& call, const Batch& batch, Outcome* outcomes) {

@@ -28,12 +28,19 @@ __global__ void __launch_bounds__(kBlock) rescore_kernel(Batch batch, Segment se
   }
 }
 
-__global__ void __launch_bounds__(kBlock) mend_matrix_kernel(Batch batch, Segment segment) {
-  for_each_by_wave(segment.count, [&](int64_t row) {
-    if (!ballot(batch.matrix[row] == kInfinity || batch.dim > kMaxFloatDim)) return;
-    for (int query = 0; query < batch.count; ++query) {
-      const float value = merit_of_row<AnyReader>(batch, segment, query, int(row));
-      if (lane() == 0) batch.matrix[query * batch.matrix_pitch + row] = value;
+// A wave for each query and tile.
+__global__ void __launch_bounds__(kBlock) mend_matrix_kernel(Batch batch, Segment segment, int rows) {
+  const int64_t tiles = ceil_div(rows, kTileRows);
+  for_each_by_wave(batch.count * tiles, [&](int64_t item) {
+    const int query = int(item / tiles), begin = batch.matrix_first + int(item % tiles) * kTileRows;
+    const int end = lesser(begin + kTileRows, batch.matrix_first + rows);
+    for (int first = begin; first < end && batch.counts[query]; first += kWave) {
+      const float estimate = first + lane() < end ? batch.estimate(query, first + lane()) : 0;
+      for (uint64_t lanes = ballot(estimate != estimate); lanes; lanes &= lanes - 1) {
+        const int row = first + __ffsll(static_cast<long long>(lanes)) - 1;
+        const float merit = merit_of_row<AnyReader>(batch, segment, query, row);
+        if (lane() == 0) batch.estimate(query, row) = score_of(batch.metric, merit);
+      }
     }
   });
 }
@@ -92,8 +99,9 @@ void rescore(Call& call, const Batch& batch, const Segment& segment, bool all) {
   });
 }
 
-void mend_matrix(Call& call, const Batch& batch, const Segment& segment) {
-  launch(mend_matrix_kernel, blocks_for_waves(segment.count), kBlock, call.stream, batch, segment);
+void mend_matrix(Call& call, const Batch& batch, const Segment& segment, int rows) {
+  launch(mend_matrix_kernel, blocks_for_waves(batch.count * ceil_div(rows, kTileRows)), kBlock, call.stream, batch,
+         segment, rows);
 }
 
 void reduce_pairs(Call& call, const Rows& a, const Rows& b, float* out) {

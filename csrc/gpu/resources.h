@@ -2,37 +2,41 @@
 #pragma once
 
 #include <atomic>
+#include <new>
 #include <utility>
 
 #include "vendor.h"
 
 namespace simsearch::gpu {
 
-// Makes a device current, and puts the caller's back.
+// Makes a device current, and puts back what the caller had. The first form is for destructors.
 class OnDevice {
  public:
-  explicit OnDevice(int device) {
-    check(GPU(GetDevice)(&previous_), "looking for a device");
-    changed_ = device != previous_;
-    if (changed_) check(GPU(SetDevice)(device), "selecting a device");
-  }
+  explicit OnDevice(int device, std::nothrow_t) : previous_(current_context()), status_(GPU(SetDevice)(device)) {}
+  explicit OnDevice(int device) : OnDevice(device, std::nothrow) { check(status_, "selecting a device"); }
   OnDevice(const OnDevice&) = delete;
-  ~OnDevice() {
-    if (changed_) (void)GPU(SetDevice)(previous_);
-  }
+  ~OnDevice() { restore_context(previous_); }
 
  private:
-  int previous_ = 0;
-  bool changed_ = false;
+  Context previous_;
+  GPU(Error_t) status_;
 };
 
-// Bytes of device memory that this module holds, and the most it has held since the last look.
-struct MemoryUse {
-  std::atomic<int64_t> now{0}, peak{0};
+inline int current_device() {
+  int device = 0;
+  check(GPU(GetDevice)(&device), "looking for a device");
+  return device;
+}
 
-  static MemoryUse& instance() {
-    static MemoryUse use;
-    return use;
+// Of the whole module, for the tests.
+struct Counters {
+  std::atomic<int64_t> held{0}, peak{0};  // bytes of device memory; the most since the last look
+  std::atomic<int64_t> sent{0};           // bytes, queries aside
+  std::atomic<int64_t> retries{0};        // queries whose candidates overflowed
+
+  static Counters& instance() {
+    static Counters counters;
+    return counters;
   }
 };
 
@@ -49,6 +53,7 @@ class Memory {
     const int64_t bytes = count * sizeof(T);
     if (bytes > bytes_) {
       release();
+      device_ = current_device();
       void* data = nullptr;
       check(kPinned ? allocate_pinned(&data, bytes) : GPU(Malloc)(&data, bytes),
             ("allocating " + std::to_string(bytes) + (kPinned ? " bytes of pinned memory" : " bytes")).c_str());
@@ -63,8 +68,12 @@ class Memory {
     return static_cast<T*>(data_);
   }
 
+  int64_t bytes() const { return bytes_; }
+
   void release() {
-    if (data_) (void)(kPinned ? free_pinned(data_) : GPU(Free)(data_));
+    if (!data_) return;
+    OnDevice on_device(device_, std::nothrow);
+    (void)(kPinned ? free_pinned(data_) : GPU(Free)(data_));
     data_ = nullptr;
     count_bytes(0);
   }
@@ -73,12 +82,13 @@ class Memory {
   void count_bytes(int64_t bytes) {
     const int64_t change = bytes - std::exchange(bytes_, bytes);
     if (kPinned) return;
-    MemoryUse& use = MemoryUse::instance();
-    use.peak = greater<int64_t>(use.peak, use.now += change);
+    Counters& counters = Counters::instance();
+    counters.peak = greater<int64_t>(counters.peak, counters.held += change);
   }
 
   void* data_ = nullptr;
   int64_t bytes_ = 0;
+  int device_ = 0;
 };
 
 using DeviceMemory = Memory<false>;
@@ -86,12 +96,18 @@ using PinnedMemory = Memory<true>;  // kernels read and write it directly
 
 class Stream {
  public:
-  Stream() { check(GPU(StreamCreateWithFlags)(&handle_, GPU(StreamNonBlocking)), "creating a stream"); }
+  explicit Stream(bool urgent) {
+    check(GPU(StreamCreateWithPriority)(&handle_, GPU(StreamNonBlocking), urgent ? -1 : 0), "creating a stream");
+  }
   Stream(const Stream&) = delete;
-  ~Stream() { (void)GPU(StreamDestroy)(handle_); }
+  ~Stream() {
+    OnDevice on_device(device_, std::nothrow);
+    (void)GPU(StreamDestroy)(handle_);
+  }
   operator StreamHandle() const { return handle_; }
 
  private:
+  int device_ = current_device();
   StreamHandle handle_{};
 };
 
@@ -99,13 +115,17 @@ class Event {
  public:
   Event() { check(GPU(EventCreateWithFlags)(&handle_, GPU(EventDisableTiming)), "creating an event"); }
   Event(const Event&) = delete;
-  ~Event() { (void)GPU(EventDestroy)(handle_); }
+  ~Event() {
+    OnDevice on_device(device_, std::nothrow);
+    (void)GPU(EventDestroy)(handle_);
+  }
 
   void record(StreamHandle stream) { check(GPU(EventRecord)(handle_, stream), "recording an event"); }
   void hold(StreamHandle stream) { check(GPU(StreamWaitEvent)(stream, handle_, 0), "ordering streams"); }
   void wait() { check(GPU(EventSynchronize)(handle_), "waiting for a copy"); }
 
  private:
+  int device_ = current_device();
   GPU(Event_t) handle_ {};
 };
 
@@ -113,6 +133,10 @@ inline void wait_for(StreamHandle stream) { check(GPU(StreamSynchronize)(stream)
 
 inline void copy(void* to, const void* from, int64_t bytes, StreamHandle stream) {
   if (bytes) check(GPU(MemcpyAsync)(to, from, bytes, GPU(MemcpyDefault), stream), "copying");
+}
+
+inline void fill_bytes(void* to, int value, int64_t bytes, StreamHandle stream) {
+  check(GPU(MemsetAsync)(to, value, bytes, stream), "clearing memory");
 }
 
 inline void copy_lines(void* to, int64_t to_pitch, const void* from, int64_t from_pitch, int64_t bytes, int64_t lines,

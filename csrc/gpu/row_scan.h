@@ -33,7 +33,7 @@ SS_DEVICE RowProducts<Operands, kQueries> multiply_rows(const Batch& batch, cons
   // A row that is left out is replaced by one that is already in the cache.
   const char* rows[kRowsPerLane];
   SS_UNROLL for (int r = 0; r < kRowsPerLane; ++r) {
-    rows[r] = Operands::row(batch, segment, shuffle(admitted ? row : 0, lane() - member + r));
+    rows[r] = Operands::row(segment, shuffle(admitted ? row : 0, lane() - member + r));
   }
   const Four<Word>* queries[kQueries];
   SS_UNROLL for (int i = 0; i < kQueries; ++i) queries[i] =
@@ -69,8 +69,8 @@ SS_DEVICE RowProducts<Operands, kQueries> multiply_rows(const Batch& batch, cons
 
 // The n-th row of a tile that the mask admits, or a row past the end. Dealing only those keeps every load useful.
 SS_DEVICE int nth_admitted(const Segment& segment, int first_row, int n) {
-  if (!segment.mask || segment.first_id % 32) return first_row + n;
-  const uint32_t* words = segment.mask + (segment.first_id + first_row) / 32;
+  if (!segment.mask || segment.first_slot % 32) return first_row + n;
+  const uint32_t* words = segment.mask + (segment.first_slot + first_row) / 32;
   uint32_t word = 0;
   int row = segment.count;
   SS_UNROLL for (int w = 0; w < kTileRows / 32; ++w) {

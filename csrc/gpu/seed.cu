@@ -53,8 +53,9 @@ __global__ void __launch_bounds__(kBlock) seed_kernel(Batch batch, Segment segme
   const int wave = threadIdx.x / kWave;
   SS_UNROLL for (int i = 0; i < kQueries; ++i) {
     const float upper = upper_bound(float(own.products[i]), terms.factors[i], own.terms);
-    const uint64_t leader =
-        lane_largest(own.terms.constant == -kInfinity ? 0 : uint64_t(key_of(upper)) << 32 | own.row);
+    const bool passes =
+        own.terms.constant != -kInfinity && batch.own_admits(lesser(own.first_query + i, batch.count - 1), own.row);
+    const uint64_t leader = lane_largest(passes ? uint64_t(key_of(upper)) << 32 | own.row : 0);
     if (lane() == 0) leaders[i][wave] = leader;
   }
   __syncthreads();

@@ -22,10 +22,11 @@ struct Cutoffs {
 };
 
 // One thread's kQueries x kRows products. query(i) and row(j) number them, and terms(j) is a row's RowTerms, which is
-// `never_survives` for a row that the filter leaves out.
-template <int kQueries, int kRows, class Query, class Row, class Terms, class Product>
+// `never_survives` for a row that the filter leaves out. own(i, j, bits) keeps those of `bits`, for the rows from j
+// on, that query i's own filter passes.
+template <int kQueries, int kRows, class Query, class Row, class Terms, class Product, class Own>
 SS_DEVICE void select(const Batch& batch, const Cutoffs<kQueries>& cutoffs, Query query, Row row, Terms terms,
-                      Product product) {
+                      Product product, Own own) {
   constexpr int kGroup = lesser(kRows, 8);
   static_assert(kRows <= 64 && kRows % kGroup == 0);
   // Indexed at run time, so it is in local memory and takes no registers. Only groups with a survivor are written.
@@ -45,9 +46,10 @@ SS_DEVICE void select(const Batch& batch, const Cutoffs<kQueries>& cutoffs, Quer
     SS_UNROLL for (int i = 0; i < kQueries; ++i) {
       uint32_t bits = 0;
       SS_UNROLL for (int j = 0; j < kGroup; ++j) {
-        saved[i][first + j] = upper[i][j];
         if (!(upper[i][j] < cutoffs.values[i])) bits |= 1u << j;
       }
+      if (!(bits = own(i, first, bits))) continue;
+      SS_UNROLL for (int j = 0; j < kGroup; ++j) saved[i][first + j] = upper[i][j];
       survivors[i] |= uint64_t(bits) << first;
     }
   }
@@ -70,23 +72,33 @@ SS_DEVICE void select(const Batch& batch, const Cutoffs<kQueries>& cutoffs, Quer
 
 template <int kQueries, int kRows, class Query, class Row, class Terms, class Product>
 SS_DEVICE void select(const Batch& batch, Query query, Row row, Terms terms, Product product) {
-  select<kQueries, kRows>(batch, Cutoffs<kQueries>(batch, query), query, row, terms, product);
+  const auto own = [&](int i, int first, uint32_t bits) {
+    for (uint32_t left = batch.own ? bits : 0; left; left &= left - 1) {
+      const int j = __ffsll(left) - 1;
+      if (!batch.own_admits(lesser(query(i), batch.count - 1), row(first + j))) bits ^= 1u << j;
+    }
+    return bits;
+  };
+  select<kQueries, kRows>(batch, Cutoffs<kQueries>(batch, query), query, row, terms, product, own);
 }
 
 // The same for a float32 scan, whose products may be NaN even in a row that is left out, and which also serves
 // `similarity`.
 template <int kQueries, int kRows, class Query, class Row, class Terms, class Product>
 SS_DEVICE void select_floats(const Batch& batch, Query query, Row row, Terms terms, Product product) {
-  if (!batch.matrix) {
+  if (batch.goal != Goal::matrix) {
     const auto finite = [&](int i, int j) { return terms(j).constant == 0 ? product(i, j) : 0.0f; };
     return select<kQueries, kRows>(batch, query, row, terms, finite);
   }
   SS_UNROLL for (int i = 0; i < kQueries; ++i) {
+    if (query(i) >= batch.count) continue;
+    const QueryTerms q = batch.states[query(i)].terms;
     SS_UNROLL for (int j = 0; j < kRows; ++j) {
       const RowTerms row_terms = terms(j);
-      if (query(i) >= batch.count || row_terms.constant < 0) continue;
-      const float cosine = greater(-1.0f, lesser(1.0f, product(i, j) * row_terms.step));
-      batch.matrix[query(i) * batch.matrix_pitch + row(j)] = row_terms.constant > 0 ? kInfinity : cosine;
+      if (row_terms.constant < 0) continue;
+      const float score = estimated_score(batch.metric, upper_bound(product(i, j), q.factors, row_terms), q, row_terms);
+      batch.estimate(query(i), row(j)) = score;
+      if (score != score) batch.counts[query(i)] = 1;
     }
   }
 }

@@ -56,24 +56,24 @@ SS_DEVICE double sum_of_squares(Load load, int dim) {
 }
 
 template <class Reader>
-__global__ void __launch_bounds__(kBlock) sketch_kernel(Metric metric, Segment segment, const float* centre,
-                                                        int8_t* codes, RowTerms* terms, unsigned long long* bad_row) {
+__global__ void __launch_bounds__(kBlock)
+    sketch_kernel(Metric metric, Segment segment, const float* centre, DeviceSketch to, unsigned long long* bad_row) {
   const int dim = int(segment.vectors.dim);
   for_each_by_wave(segment.count, [&](int64_t row) {
     if (!segment.admits(int(row))) return;
     const char* vector = segment.vector(int(row));
     const auto load = [&](int chunk) { return Reader::four(segment.vectors, vector, chunk); };
     const double square = sum_of_squares(load, dim);
-    const Coding coding = encode(load, centring(metric, square), centre, dim, codes + row * code_pitch(dim));
+    const Coding coding = encode(load, centring(metric, square), centre, dim, to.codes_of(row));
     if (lane() != 0) return;
     const bool usable = is_usable(segment.vectors, vector, square);
-    terms[row] = usable ? sketch_row_terms(metric, square, coding, dim) : always_survives();
+    to.terms[row] = usable ? sketch_row_terms(metric, square, coding, dim) : always_survives();
     if (!usable && bad_row) atomicMin(bad_row, static_cast<unsigned long long>(segment.id(int(row))));
   });
 }
 
 __global__ void __launch_bounds__(kBlock) prepare_kernel(Batch batch, Rows queries, const uint32_t* picks,
-                                                         const float* centre, float threshold, float trust) {
+                                                         const float* centre, float threshold, Trust trust) {
   const int query = blockIdx.x, dim = int(batch.dim);
   const char* source = queries.row(picks ? picks[query] : query);
   float* values = batch.values + query * batch.pitch;
@@ -102,7 +102,7 @@ __global__ void __launch_bounds__(kBlock) prepare_kernel(Batch batch, Rows queri
   // A bad query, and in a top-k search a zero one, keep nothing. The host deals with both.
   const bool usable = is_usable(queries, source, square);
   if (!usable) terms = {{}, QueryTerms::zero, 0};
-  if (!usable || (batch.k && terms.kind == QueryTerms::zero)) threshold = kInfinity;
+  if (!usable || (batch.goal == Goal::best && terms.kind == QueryTerms::zero)) threshold = kInfinity;
   batch.states[query] = {terms, usable ? square : double(kInfinity), kNoRow, threshold, -kInfinity, 0, 0};
   batch.cutoffs[query] = cutoff(batch.metric, terms, threshold);
   batch.counts[query] = 0;
@@ -111,17 +111,17 @@ __global__ void __launch_bounds__(kBlock) prepare_kernel(Batch batch, Rows queri
 }  // namespace
 
 void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const uint32_t* picks, const float* centre,
-                     float threshold, float trust) {
+                     float threshold, Trust trust) {
   Trace trace("prepare");
   launch(prepare_kernel, batch.count, kBlock, call.stream, batch, queries, picks, centre, threshold, trust);
 }
 
-void sketch_segment(Call& call, Metric metric, const Segment& segment, const float* centre, int8_t* codes,
-                    RowTerms* terms, unsigned long long* bad_row) {
+void sketch_segment(Call& call, Metric metric, const Segment& segment, const float* centre, const DeviceSketch& to,
+                    unsigned long long* bad_row) {
   Trace trace("sketch");
   with_reader(segment.vectors, [&](auto reader) {
     launch(sketch_kernel<decltype(reader)>, blocks_for_waves(segment.count), kBlock, call.stream, metric, segment,
-           centre, codes, terms, bad_row);
+           centre, to, bad_row);
   });
 }
 

@@ -1,7 +1,7 @@
 // Brings the rows that pass a filter to the device, a part at a time, from wherever they are.
 #pragma once
 
-#include "mirror.h"
+#include "search.h"
 
 namespace simsearch::gpu {
 
@@ -14,10 +14,8 @@ struct Part {
 
 class Source {
  public:
-  // The vectors are those of `resident`, which a mirror or the caller's array provides, or else the host corpus's.
-  // `centre` is that of the resident sketch, if there is one.
-  Source(Call& call, const Corpus& corpus, const Filter& filter, const Segment& resident, const float* centre,
-         int64_t queries);
+  // The vectors are the resident ones, which a mirror or the caller's array provides, or else the host corpus's.
+  explicit Source(const Search& search);
 
   // The centre of the sketch that `for_each_part` will give, on the device.
   const float* centre();
@@ -29,20 +27,22 @@ class Source {
   void for_each_part(bool sketch, const std::function<void(const Part&)>& use);
 
  private:
-  bool streams(bool sketch) const { return !(resident_.vectors.data || (sketch && resident_.codes)); }
+  bool streams(bool sketch) const { return !(resident_.vectors.data || (sketch && resident_.sketch)); }
+  // Whether the parts hold only the rows that pass. Otherwise they hold every slot, and have a mask.
+  bool picks_rows(bool sketch) const { return filter_.mask && (streams(sketch) ? !by_slot_ : narrow_); }
   int64_t streamed_bytes(bool sketch) const;
-  void send_filter();
-  Part resident_part(int64_t first, int64_t rows) const;
+  const FilterCache::Entry& send_filter(bool listed);
+  Part resident_part(int64_t first, int64_t rows, const FilterCache::Entry* filter) const;
   Part streamed_part(bool sketch, const Slots& slots, char* memory);
   void add_sketch(Segment& segment);
 
   Call& call_;
   const Corpus& corpus_;
-  Filter filter_;
-  Segment resident_;
+  const Filter& filter_;
+  const Segment& resident_;
   const float* centre_;
-  bool narrow_, filter_sent_ = false;
-  std::vector<int64_t> picked_;
+  bool own_, by_slot_, narrow_;
+  const FilterCache::Entry* sent_ = nullptr;
 };
 
 }  // namespace simsearch::gpu

@@ -1,6 +1,7 @@
 // The launches around a scan, in the order that a search makes them. All are asynchronous.
 #pragma once
 
+#include "../predicate.h"
 #include "views.h"
 #include "workspace.h"
 
@@ -11,12 +12,12 @@ namespace simsearch::gpu {
 // Reads the queries (`picks` chooses among them), and readies them for a scan of the sketch about `centre` or, where
 // that is null, for a float32 scan. `threshold` is the merit they start with.
 void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const uint32_t* picks, const float* centre,
-                     float threshold, float trust);
+                     float threshold, Trust trust);
 
 // `centre` is padded with zeros to code_pitch(dim). A row that is not usable always survives, and lowers *bad_row to
 // its id where that is given.
-void sketch_segment(Call& call, Metric metric, const Segment& segment, const float* centre, int8_t* codes,
-                    RowTerms* terms, unsigned long long* bad_row);
+void sketch_segment(Call& call, Metric metric, const Segment& segment, const float* centre, const DeviceSketch& to,
+                    unsigned long long* bad_row);
 
 // seed.cu
 
@@ -27,16 +28,23 @@ int seed_thresholds(Call& call, const Batch& batch, const Segment& segment, bool
 // gather.cu
 
 // Copies the picked rows of a sketch.
-void gather_sketch(Call& call, const Segment& from, int64_t pitch, int8_t* codes, RowTerms* terms);
+void gather_sketch(Call& call, const Segment& from, const DeviceSketch& to);
 // Copies rows `first` to `first + count` as adjacent elements of `type`: float32, or their own storable type.
 void gather_vectors(Call& call, const Segment& from, int first, int count, Type type, void* to);
-void clear_bits(Call& call, uint32_t* words, const uint32_t* places, int64_t count);
+// Copies row i, of this many bytes, to row places[i].
+void scatter_rows(Call& call, const char* rows, const int64_t* places, int64_t count, int64_t bytes, char* to);
+
+// programs.cu
+
+// Fills a mask of `runs` times kPredicateRows bits for each program.
+void run_programs(Call& call, const Step* const* programs, int count, const int64_t* const* columns, int64_t runs,
+                  uint32_t* masks);
 
 // refine.cu
 
 // Sets each query's bar so that about as many candidates reach it as should enter its best k, if the last stage held
 // this `share` of the rows seen. Those that fall short stay, so the share affects only speed.
-void set_bars(Call& call, const Batch& batch, double share);
+void set_bars(Call& call, const Batch& batch, const Segment& segment, double share);
 // Where the sorted best k go: row picks[i] of the results, or row i.
 struct Answers {
   const uint32_t* picks;
@@ -52,12 +60,22 @@ void report_outcomes(Call& call, const Batch& batch, Outcome* outcomes);
 // Keeps only the rescored candidates that reach the threshold.
 void keep_in_range(Call& call, const Batch& batch);
 
+// groups.cu, for `set_bars` and `merge` to call
+
+constexpr uint32_t kLeaderBuckets = 2048;
+
+// Lets only the most promising candidate of each of the most promising groups reach the bar. 2 k must not pass the
+// buckets.
+void choose_leaders(Call& call, const Batch& batch, const Segment& segment);
+// Drops the hits that another of their group beats, and the candidates that cannot beat it.
+void thin_groups(Call& call, const Batch& batch, const Segment& segment);
+
 // rescore.cu
 
 // Rescores the candidates that reach their cutoff and, unless `all`, their bar.
 void rescore(Call& call, const Batch& batch, const Segment& segment, bool all);
-// Gives canonical scores to the rows of batch.matrix that a float32 scan could not estimate.
-void mend_matrix(Call& call, const Batch& batch, const Segment& segment);
+// Gives canonical scores to the pairs that a float32 scan of this many rows could not estimate.
+void mend_matrix(Call& call, const Batch& batch, const Segment& segment, int rows);
 // Cosines of row i with row i. A pair with a bad first row gets -infinity, and one with a bad second row +infinity.
 void reduce_pairs(Call& call, const Rows& a, const Rows& b, float* out);
 void add_pairs_atomically(Call& call, const Rows& a, const Rows& b, float* out);

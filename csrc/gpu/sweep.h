@@ -1,52 +1,48 @@
-// One pass of a batch of queries over the corpus.
-//
-// The scan goes in stages that grow geometrically. After each, the most promising candidates are rescored, so the
-// next stage compares with a known threshold and appends only rare survivors.
+// One pass of a batch of queries over the corpus, in stages. A collector sizes the stages and takes what they find.
 #pragma once
 
-#include "search.h"
+#include "batch.h"
 #include "steps.h"
 
 namespace simsearch::gpu {
 
+class Collector {
+ public:
+  virtual ~Collector() = default;
+
+  // Whether the tiles must come in order. Otherwise each stage is spread over the part.
+  virtual bool wants_order() const { return false; }
+  // The tiles of the stage that starts at stage.begin.
+  virtual int plan(const Part& part, const Stage& stage) = 0;
+  // Once that stage's scan is queued.
+  virtual void collect(const Part& part, const Stage& stage) = 0;
+};
+
 class Sweep {
  public:
-  // A cautious sweep cannot overflow: no stage has more rows than a query has room for, and each is rescored whole.
-  Sweep(const Search& search, Source& source, Batch& batch, bool sketch, bool cautious);
+  // Places a batch in the workspace, and prepares it for a scan of the sketch or in float32.
+  Sweep(const Search& search, Source& source, const BatchShape& shape, const BatchQueries& queries, bool sketch,
+        float threshold);
 
-  // `picks` chooses among the queries.
-  void prepare(const Rows& queries, const uint32_t* picks, float threshold);
+  void run(Collector& collector);
 
-  // It asks where the answers go only once the last scan is under way.
-  void top_k(const std::function<Answers()>& answers);
-
-  // Calls after(part) for each stage, which finds every candidate rescored.
-  void each_stage(const std::function<void(const Part&)>& after);
-
-  // Runs one stage's scan, in launches short enough to interrupt.
-  void scan(const Segment& segment, Stage stage);
-
- private:
-  int next_tiles(const Part& part, int tiles_left) const;
-  // `rows` are those of the stage that passed the filter.
-  void stages(const Part& part, const std::function<void(bool last, double rows)>& after);
-  bool few_candidates(double rows, double earlier) const;
-  void seed(const Part& part);
+  // Rescores the candidates that reach their cutoff and, unless `all`, their bar.
   void rescore(const Part& part, bool all);
 
-  const Search& search_;
-  Call& call_;
+  const Search& search;
+  Call& call;
+  Batch batch;
+  const bool sketch;
+
+ private:
+  void scan(const Segment& segment, Stage stage);
+
   Source& source_;
-  Batch& batch_;
-  bool sketch_, cautious_;
-  double seen_ = 0;  // rows that passed the filter
   HostRescorer on_host_;
 };
 
-// Whether the search starts with a scan of the sketch.
-bool scans_sketch(const Search& search);
-
-// The candidates that a query should have room for.
-int64_t wanted_candidates(int64_t k);
+// For goals other than the best k: calls use(first, sweep) for each batch of queries, and checks what it met.
+void for_each_batch(const Search& search, Goal goal, int64_t wanted, bool sketch, float threshold,
+                    const std::function<void(int64_t first, Sweep&)>& use);
 
 }  // namespace simsearch::gpu

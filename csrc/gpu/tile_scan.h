@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(kBlock, 2) tile_scan_kernel(Batch batch, Segme
 
   // Two threads load each row and each query.
   const int line = threadIdx.x / 2, half = threadIdx.x % 2, chunks = Operands::chunks(batch);
-  const char* row = Operands::row(batch, segment, lesser(first_row + line, segment.count - 1));
+  const char* row = Operands::row(segment, lesser(first_row + line, segment.count - 1));
   const Four<Word>* query = Operands::query(batch, lesser(first_query + line, batch.count - 1));
   Four<Word> x, q;
   const auto fetch = [&](int chunk) {

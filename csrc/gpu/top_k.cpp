@@ -1,12 +1,61 @@
 // Top-k search: batches of queries, and a second try for those whose candidates did not fit.
 #include <algorithm>
 
-#include "steps.h"
+#include "stages.h"
 #include "sweep.h"
 #include "trace.h"
 
 namespace simsearch::gpu {
 namespace {
+
+// The stages grow geometrically. After each, the most promising candidates are rescored, so the next stage compares
+// with a known threshold and appends only rare survivors.
+class BestCollector final : public Collector {
+ public:
+  // A cautious one cannot overflow: no stage has more rows than a query has room for, and each is rescored whole.
+  // It asks where the answers go only once the last scan is under way.
+  BestCollector(Sweep& sweep, bool cautious, std::function<Answers()> answers)
+      : sweep_(sweep), call_(sweep.call), batch_(sweep.batch), cautious_(cautious), answers_(std::move(answers)) {}
+
+  int plan(const Part& part, const Stage& stage) override {
+    if (stage.begin == 0) {
+      // Only within a scattered first part do earlier rows tell what a stage holds. Elsewhere it may beat them all.
+      sampled_ = seen_ == 0 && !sweep_.search.kernel.adjacent_tiles;
+      if (seen_ == 0 && !cautious_) seed(part);
+    }
+    const int left = stage.all_tiles - stage.begin, tiles = tiles_for_best(batch_, part, left, seen_);
+    return cautious_ ? tiles_that_fit(batch_, part, tiles) : tiles;
+  }
+
+  void collect(const Part& part, const Stage& stage) override {
+    const double rows = double(part.passing) * stage.tiles / stage.all_tiles, earlier = sampled_ ? seen_ : 0;
+    seen_ += rows;
+    const bool last = stage.begin + stage.tiles == stage.all_tiles, drain = last || cautious_;
+    if (!(drain && part.segment.vectors.data && cheaper_to_rescore_all(batch_, rows, earlier))) {
+      set_bars(call_, batch_, part.segment, rows / (rows + earlier));
+      sweep_.rescore(part, false);
+      merge(call_, batch_, part.segment);
+    }
+    if (!drain) return;
+    sweep_.rescore(part, true);
+    merge(call_, batch_, part.segment, last && part.last ? answers_() : Answers{});
+    if (cautious_) call_.pace(rescoring_nanoseconds(call_, batch_, stage.tiles));
+  }
+
+ private:
+  void seed(const Part& part) {
+    // It rescores on the device, and it needs nearly every block to have a row that passes, of a group of its own.
+    if (!part.segment.vectors.data || 32 * part.passing < part.segment.count || batch_.groups.keys) return;
+    seen_ = double(part.passing) / part.segment.count * seed_thresholds(call_, batch_, part.segment, sweep_.sketch);
+  }
+
+  Sweep& sweep_;
+  Call& call_;
+  Batch& batch_;
+  bool cautious_, sampled_ = false;
+  std::function<Answers()> answers_;
+  double seen_ = 0;  // rows that passed the filter
+};
 
 class TopKSearch {
  public:
@@ -15,77 +64,77 @@ class TopKSearch {
         call_(search.call),
         make_results_(make_results),
         out_{k, nullptr, nullptr},
-        sketch_(scans_sketch(search)),
-        source_(call_, search.corpus, search.filter, search.resident, search.centre, search.queries.rows.count) {}
+        source_(search),
+        zeros_(search.corpus, search.filter, search.own, search.groups) {}
 
-  void run() {
-    if (sketch_) source_.centre();  // before host_results is in use
-    const int64_t count = search_.queries.rows.count, rows = source_.part_rows(sketch_),
-                  wanted = wanted_candidates(out_.k);
-    shape_ = shape_batches(call_.workspace, count, search_.corpus.dim, out_.k, wanted, rows);
+  int64_t run() {
+    const int64_t count = search_.queries.rows.count, rows = source_.part_rows(search_.scans_sketch());
+    const int64_t wanted = wanted_candidates(out_.k, bool(search_.groups));
+    shape_ = shape_batches(search_, Goal::best, out_.k, wanted, rows);
     const bool cramped = shape_.capacity < lesser(wanted, rows);
     for (int64_t first = 0; first < count; first += shape_.queries) {
       run_batch(first, int(lesser<int64_t>(shape_.queries, count - first)), cramped);
     }
+    return longest_;
   }
 
  private:
   void run_batch(int64_t first, int count, bool cramped) {
-    const int64_t k = out_.k, values = search_.queries.on_device ? 0 : count * k;
-    outcomes_ = reinterpret_cast<Outcome*>(call_.workspace.host_results.reserve<char>(
-        count * (sizeof(Outcome) + sizeof(uint32_t)) + values * (sizeof(int64_t) + sizeof(float))));
-    int64_t* pinned_ids = reinterpret_cast<int64_t*>(outcomes_ + count);
-    float* pinned_scores = reinterpret_cast<float*>(pinned_ids + values);
-    uint32_t* picks = reinterpret_cast<uint32_t*>(pinned_scores + values);
-    const auto answers = [&](const uint32_t* picked) {
+    const int64_t k = out_.k, staged = search_.queries.on_device ? 0 : count * k;
+    const Pinned<Outcome> outcomes(call_, count);
+    const Pinned<uint32_t> failed(call_, count);
+    const Pinned<float> scores(call_, staged);
+    const Pinned<int64_t> ids(call_, staged);
+    const StagedQueries queries(search_, first, count);
+    const auto results = [&] {
       if (!out_.ids) out_ = make_results_();
-      ids_ = values ? pinned_ids : out_.ids + first * k;
-      scores_ = values ? pinned_scores : out_.scores + first * k;
-      return Answers{picked, scores_, ids_, outcomes_};
+      return staged ? TopK{k, scores.get(), ids.get()} : TopK{k, out_.scores + first * k, out_.ids + first * k};
     };
-    queries_ = stage_queries(call_, search_.queries, first, count);
+    const auto sweep = [&](const BatchShape& shape, const BatchQueries& some, bool sketch, bool cautious) {
+      Trace trace(some.picks ? "retry" : "batch");
+      Sweep pass(search_, source_, shape, some, sketch, -kInfinity);
+      BestCollector best(pass, cautious,
+                         [&] { return Answers{some.picks, results().scores, results().ids, outcomes.get()}; });
+      pass.run(best);
+      wait_for(call_.stream);
+      check_outcomes(outcomes.get(), some.count, first);
+      for (int i = 0; i < some.count; ++i) {
+        if (!outcomes[i].overflow) longest_ = greater<int64_t>(longest_, outcomes[i].found);
+      }
+    };
 
-    sweep(count, nullptr, sketch_, cramped, answers);
-    check_outcomes(outcomes_, count, first);
-    int failed = 0;
-    uint32_t most = 0;
+    sweep(shape_, queries.all(), search_.scans_sketch(), cramped);
+    int failures = 0;
+    int64_t most = 0;
     for (int i = 0; i < count; ++i) {
-      if (outcomes_[i].zero) answer_zero_query(i);
-      if (!outcomes_[i].overflow) continue;
-      picks[failed++] = i;
-      most = greater(most, outcomes_[i].overflow);
+      if (outcomes[i].zero) answer_zero_query(first + i, {k, results().scores + i * k, results().ids + i * k});
+      if (outcomes[i].overflow) failed[failures++] = i;
+      most = greater<int64_t>(most, outcomes[i].overflow);
     }
-    if (failed) {
+    if (failures) {
+      Counters::instance().retries += failures;
       // Rescoring a pair costs about what a float32 scan of 32 does, so past that share the sketch is no help.
-      sweep(failed, picks, sketch_ && most * int64_t(lesser(failed + 1, 32)) < search_.filter.passing, true, answers);
-      check_outcomes(outcomes_, failed, first);
+      const bool sketch = search_.scans_sketch() && most * lesser(failures + 1, 32) < search_.filter.passing;
+      sweep(shape_for_retry(failures, sketch), queries.some(failed.get(), failures), sketch, true);
     }
-    std::copy_n(pinned_ids, values, out_.ids + first * k);
-    std::copy_n(pinned_scores, values, out_.scores + first * k);
-  }
-
-  template <class MakeAnswers>
-  void sweep(int count, const uint32_t* picks, bool sketch, bool cautious, MakeAnswers answers) {
-    Trace trace(picks ? "retry" : "batch");
-    const uint32_t capacity = !picks ? shape_.capacity : retry_capacity(count, sketch);
-    Batch batch = place_batch(call_.workspace, search_.corpus, count, out_.k, capacity);
-    Sweep sweep(search_, source_, batch, sketch, cautious);
-    sweep.prepare(queries_, picks, -kInfinity);
-    sweep.top_k([&] { return answers(picks); });
-    wait_for(call_.stream);
+    std::copy_n(ids.get(), staged, out_.ids + first * k);
+    std::copy_n(scores.get(), staged, out_.scores + first * k);
   }
 
   // The queries that are left share the room of the whole batch.
-  uint32_t retry_capacity(int count, bool sketch) const {
+  BatchShape shape_for_retry(int count, bool sketch) const {
+    BatchShape shape = shape_;
     const int64_t rows = greater<int64_t>(source_.part_rows(sketch), kTileRows);
-    return uint32_t(lesser(int64_t(shape_.capacity) * shape_.queries / count, rows));
+    shape.capacity = uint32_t(lesser(int64_t(shape_.capacity) * shape_.queries / count, rows));
+    return shape;
   }
 
-  void answer_zero_query(int query) {
-    if (lowest_.empty()) lowest_ = lowest_ids(search_.corpus, search_.filter, out_.k);
-    const std::vector<float> zeros(out_.k);
-    copy(ids_ + query * out_.k, lowest_.data(), out_.k * sizeof(int64_t), call_.stream);
-    copy(scores_ + query * out_.k, zeros.data(), out_.k * sizeof(float), call_.stream);
+  void answer_zero_query(int64_t query, const TopK& row) {
+    std::vector<float> scores(row.k);
+    std::vector<int64_t> ids(row.k);
+    longest_ = greater(longest_, zeros_.answer(query, {row.k, scores.data(), ids.data()}));
+    copy(row.ids, ids.data(), row.k * sizeof(int64_t), call_.stream);
+    copy(row.scores, scores.data(), row.k * sizeof(float), call_.stream);
     wait_for(call_.stream);
   }
 
@@ -93,22 +142,17 @@ class TopKSearch {
   Call& call_;
   const std::function<TopK()>& make_results_;
   TopK out_;
-  bool sketch_;
   Source source_;
+  ZeroQueries zeros_;
   BatchShape shape_{};
-  std::vector<int64_t> lowest_;
-  // Of the current batch:
-  Rows queries_;
-  Outcome* outcomes_ = nullptr;
-  float* scores_ = nullptr;
-  int64_t* ids_ = nullptr;
+  int64_t longest_ = 0;
 };
 
 }  // namespace
 
-void top_k(const Search& search, int64_t k, const std::function<TopK()>& make_results) {
+int64_t top_k(const Search& search, int64_t k, const std::function<TopK()>& make_results) {
   Trace trace("simsearch.topk");
-  TopKSearch(search, k, make_results).run();
+  return TopKSearch(search, k, make_results).run();
 }
 
 }  // namespace simsearch::gpu

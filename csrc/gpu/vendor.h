@@ -4,6 +4,7 @@
 #if defined(SIMSEARCH_HIP)
 #include <hip/hip_runtime.h>
 #else
+#include <cuda.h>
 #include <cuda_runtime.h>
 #endif
 
@@ -38,10 +39,40 @@ using StreamHandle = GPU(Stream_t);
 using DeviceProperties = hipDeviceProp_t;
 inline hipError_t allocate_pinned(void** memory, size_t bytes) { return hipHostMalloc(memory, bytes, 0); }
 inline hipError_t free_pinned(void* memory) { return hipHostFree(memory); }
+
+using Context = int;
+inline Context current_context() {
+  int device = 0;
+  (void)hipGetDevice(&device);
+  return device;
+}
+inline void restore_context(Context context) { (void)hipSetDevice(context); }
 #else
 using DeviceProperties = cudaDeviceProp;
 inline cudaError_t allocate_pinned(void** memory, size_t bytes) { return cudaHostAlloc(memory, bytes, 0); }
 inline cudaError_t free_pinned(void* memory) { return cudaFreeHost(memory); }
+
+// The driver is not linked. Null if it lacks the function.
+template <class Function>
+Function* driver_function(const char* name) {
+  void* function = nullptr;
+  if (cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault) != cudaSuccess)
+    (void)cudaGetLastError();
+  return reinterpret_cast<Function*>(function);
+}
+
+// cudaSetDevice would start a context on a device that the caller has never used, so the driver's is put back instead.
+using Context = CUcontext;
+inline Context current_context() {
+  static const auto get = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  Context context = nullptr;
+  if (get) get(&context);
+  return context;
+}
+inline void restore_context(Context context) {
+  static const auto set = driver_function<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
+  if (set && context != current_context()) set(context);
+}
 #endif
 
 inline void check(GPU(Error_t) error, const char* doing) {
@@ -129,8 +160,7 @@ template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), int64_t blocks, int threads, StreamHandle stream, Arguments... arguments) {
   if (blocks == 0) return;
 #if defined(SIMSEARCH_EMULATED_WAVE)
-  (void)stream;
-  emulator::launch(blocks, threads, [&] { kernel(arguments...); });
+  emulator::launch(blocks, threads, stream, [=] { kernel(arguments...); });
 #else
   kernel<<<unsigned(blocks), threads, 0, stream>>>(arguments...);
 #endif

@@ -1,8 +1,8 @@
 // What kernels are handed: a segment of the corpus, a stage of it, and the state of a batch of queries.
 #pragma once
 
-#include "../bounds.h"
 #include "../rows.h"
+#include "../sketch_rows.h"
 
 namespace simsearch::gpu {
 
@@ -13,19 +13,19 @@ constexpr int64_t kMaxSegmentRows = (int64_t(1) << 31) - 2 * kTileRows;
 // Rows that are on the device together.
 struct Segment {
   int count = 0;
-  Rows vectors;                   // no data where they stay on the host
-  const int8_t* codes = nullptr;  // signed, code_pitch(dim) a row
-  const RowTerms* terms = nullptr;
-  const uint32_t* mask = nullptr;   // bit first_id + row
+  Rows vectors;  // no data where they stay on the host
+  DeviceSketch sketch;
+  const uint32_t* mask = nullptr;   // a bit for each slot
   const uint32_t* picks = nullptr;  // where each row is in `vectors` and `ids`; null: its own number
-  const int64_t* ids = nullptr;     // null: first_id and up
-  int64_t first_id = 0;
+  const int64_t* ids = nullptr;     // null: the slots' numbers
+  int64_t first_slot = 0;
 
   SS_SHARED int64_t place(int row) const { return picks ? picks[row] : row; }
+  SS_SHARED int64_t slot(int row) const { return first_slot + place(row); }  // unless the host has picked the rows
   SS_SHARED const char* vector(int row) const { return vectors.row(place(row)); }
-  SS_SHARED int64_t id(int row) const { return ids ? ids[place(row)] : first_id + place(row); }
-  SS_SHARED bool admits(int row) const { return row < count && (!mask || bit_is_set(mask, first_id + row)); }
-  SS_SHARED RowTerms sketch_terms(int row) const { return admits(row) ? terms[row] : never_survives(); }
+  SS_SHARED int64_t id(int row) const { return ids ? ids[place(row)] : slot(row); }
+  SS_SHARED bool admits(int row) const { return row < count && (!mask || bit_is_set(mask, first_slot + row)); }
+  SS_SHARED RowTerms sketch_terms(int row) const { return admits(row) ? sketch.terms[row] : never_survives(); }
 };
 
 // Steps `begin` to `begin + tiles` of a scattered visit to a segment's tiles.
@@ -54,8 +54,16 @@ struct QueryState {
   uint32_t overflow;           // the candidates it had when they did not fit, or 0
 };
 
+// What becomes of a scan's products.
+enum class Goal : int {
+  best,    // candidates for the best k
+  range,   // candidates for a threshold that stays as it is
+  matrix,  // estimates of every score, from a float32 scan
+};
+
 struct Batch {
   Metric metric;
+  Goal goal;
   int count;
   int64_t dim, pitch;  // of each of the next three, in elements, padded with zeros
   float *values, *scaled;
@@ -69,15 +77,31 @@ struct Batch {
   int64_t k;
   Hit *best, *next_best;
 
-  // For `similarity`: a float32 scan stores every estimate here, and keeps no candidates.
-  float* matrix;
-  int64_t matrix_pitch;
+  // Where queries have filters of their own: a mask for each, and the bit that stands for the segment's row 0.
+  const uint32_t* const* own;
+  int64_t own_first;
+
+  struct {
+    const int64_t* keys;  // by slot; null: there are no groups
+    int64_t missing;
+    int64_t *best, *next_best;  // the groups of the hits
+    uint32_t* tables;           // two entries for each candidate and hit
+  } groups;
+
+  // The estimates take the candidates' place, a stage at a time. A query's count says that some of its own are NaN.
+  int matrix_first;
+  SS_SHARED int64_t matrix_pitch() const { return 2 * int64_t(capacity); }
+  SS_SHARED float& estimate(int query, int row) const {
+    return reinterpret_cast<float*>(candidates)[query * matrix_pitch() + row - matrix_first];
+  }
+
+  SS_SHARED bool own_admits(int query, int row) const { return !own || bit_is_set(own[query], own_first + row); }
 };
 
 // What the host learns of each query.
 struct Outcome {
   unsigned long long bad_row;
-  uint32_t overflow;
+  uint32_t overflow, found;
   bool finite, zero;
 };
 

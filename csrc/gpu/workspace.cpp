@@ -25,7 +25,8 @@ int64_t free_memory(int device) {
   return free;
 }
 
-Workspace::Workspace(int device, int64_t scratch) : device(device), scratch(scratch), info(device_info(device)) {}
+Workspace::Workspace(int device, int64_t scratch, bool urgent)
+    : device(device), scratch(scratch), info(device_info(device)), compute(urgent), transfer(urgent) {}
 Workspace::~Workspace() = default;
 
 Call::Call(Workspace& workspace, StreamHandle stream, cpu::Team& team)
@@ -42,24 +43,34 @@ Call::~Call() {
   (void)GPU(StreamSynchronize)(stream);
 }
 
-void Call::upload(void* to, int64_t count, int64_t item_bytes, const Fill& fill, bool overlap) {
+void Call::stage(int64_t count, int64_t item_bytes, int64_t extra_bytes, const Fill& fill, StreamHandle carrier,
+                 const std::function<void(int64_t, int64_t, char*)>& carry) {
   Trace trace("upload");
-  const int64_t piece = greater<int64_t>(1, (16 << 20) / item_bytes);
-  // A small copy takes less time than ordering two streams does.
-  const StreamHandle carrier = overlap || count * item_bytes > 256 << 10 ? workspace.transfer : stream;
+  Counters::instance().sent += count * item_bytes;
+  const int64_t piece = greater<int64_t>(1, (16 << 20) / (item_bytes + extra_bytes));
   for (int64_t first = 0; first < count; first += piece) {
     const int64_t items = lesser(piece, count - first);
     Workspace::Staging& staging = workspace.staging[workspace.next_staging++];
     workspace.next_staging %= 3;
     staging.sent.wait();
-    char* pinned = staging.memory.reserve<char>(items * item_bytes);
+    // Allocating takes milliseconds, so sizes that differ a little must not each cause it.
+    const int64_t bytes = items * (item_bytes + extra_bytes) + extra_bytes;
+    char* pinned = staging.memory.reserve<char>(int64_t(1) << (64 - __builtin_clzll((bytes - 1) | 0x3ffff)));
     team.for_ranges(items, item_bytes / 8.0,
                     [&](int64_t begin, int64_t end) { fill(first + begin, first + end, pinned + begin * item_bytes); });
-    copy(static_cast<char*>(to) + first * item_bytes, pinned, items * item_bytes, carrier);
+    carry(first, items, pinned);
     staging.sent.record(carrier);
     if (carrier != stream && first + items == count) staging.sent.hold(stream);
     team.poll();
   }
+}
+
+void Call::upload(void* to, int64_t count, int64_t item_bytes, const Fill& fill, bool overlap) {
+  // A small copy takes less time than ordering two streams does.
+  const StreamHandle carrier = overlap || count * item_bytes > 256 << 10 ? workspace.transfer : stream;
+  stage(count, item_bytes, 0, fill, carrier, [&](int64_t first, int64_t items, char* pinned) {
+    copy(static_cast<char*>(to) + first * item_bytes, pinned, items * item_bytes, carrier);
+  });
 }
 
 void Call::upload(void* to, const void* from, int64_t bytes) {
@@ -73,7 +84,7 @@ void Call::upload(void* to, const void* from, int64_t bytes) {
 
 void Call::pace(double nanoseconds) {
   team.poll();
-  if ((queued_ += nanoseconds) < 20e6) return;
+  if ((queued_ += nanoseconds) < kPaceNanoseconds) return;
   queued_ = 0;
   wait_for(stream);
 }

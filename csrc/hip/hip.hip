@@ -15,7 +15,7 @@ __global__ void __launch_bounds__(kBlock) wave_scan_kernel(Batch batch, Segment 
   for_each_by_wave(int64_t(stage.tiles) * kTileRows, [&](int64_t step) {
     const int row = stage.first_row(int(step / kTileRows)) + int(step % kTileRows);
     if (!segment.admits(row)) return;
-    const char* vector = Operands::row(batch, segment, row);
+    const char* vector = Operands::row(segment, row);
     float sums[kWaveQueries] = {}, square = 0;
     SS_UNROLL_BY(4) for (int chunk = lane(); chunk < Operands::chunks(batch); chunk += kWave) {
       const Four<float> x = Operands::load(segment, vector, chunk);

@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "DeviceError",
+    "Filter",
     "FormatError",
     "Index",
     "Plan",
@@ -15,6 +16,7 @@ __all__ = [
     "calibrate",
     "configure",
     "cosine",
+    "each",
     "explain",
     "kernels",
     "read_vectors",
@@ -25,6 +27,7 @@ __all__ = [
 if TYPE_CHECKING:
     from ._api import (
         DeviceError,
+        Filter,
         FormatError,
         Index,
         Plan,
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
         calibrate,
         configure,
         cosine,
+        each,
         explain,
         kernels,
         read_vectors,

@@ -1,4 +1,9 @@
-"""Exceptions. The extension modules raise all but FormatError by name."""
+"""Exceptions and warnings. The extension modules raise all but FormatError by name."""
+
+import os
+import re
+import sys
+import warnings
 
 
 class DeviceError(RuntimeError):
@@ -23,6 +28,20 @@ class BadRowError(Exception):
 
 class TooManyResultsError(Exception):
     """A range search passed its limit."""
+
+
+warned: set[str] = set()
+
+
+def warn_once(message: str) -> None:
+    """Once for each cause, whatever the sizes in it, and at the caller's own line."""
+    cause = re.sub(r"(?<= )\d+", "", message)
+    if cause not in warned:
+        warned.add(cause)
+        level, frame = 1, sys._getframe()
+        while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
+            level, frame = level + 1, frame.f_back
+        warnings.warn(message, RuntimeWarning, stacklevel=level)
 
 
 def spoilt_index_error() -> ValueError:

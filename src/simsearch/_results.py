@@ -2,12 +2,22 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 
 class SearchResult(NamedTuple):
-    """float32 scores, best first, and their int64 ids, in the kind of array that the queries were."""
+    """float32 scores, best first, and their int64 ids, in the kind of array that the queries were.
+
+    Where each query has a filter of its own, a row that is shorter than the longest ends in NaN scores with id -1.
+    """
 
     scores: Any
     ids: Any
+
+    @property
+    def counts(self) -> Any:
+        """How many results each query has."""
+        return (self.scores == self.scores).sum(-1)
 
 
 class RangeResult(NamedTuple):
@@ -16,3 +26,22 @@ class RangeResult(NamedTuple):
     offsets: Any
     scores: Any
     ids: Any
+
+    @property
+    def counts(self) -> Any:
+        """How many results each query has."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+
+def trimmed(scores: Any, ids: Any) -> SearchResult:
+    """Without the columns that are padding in every row."""
+    longest = int(np.max(SearchResult(scores, ids).counts, initial=0)) if scores.size else scores.shape[-1]
+    return SearchResult(np.ascontiguousarray(scores[..., :longest]), np.ascontiguousarray(ids[..., :longest]))
+
+
+def without_own_ids(found: SearchResult, own: Any, k: int) -> SearchResult:
+    """The first k of each row, other than its own id. Among many equal rows, that may not be there at all."""
+    is_own = (found.ids == own[:, None]) & (found.scores == found.scores)
+    others = np.argsort(is_own, axis=1, kind="stable")[:, :k]
+    scores, ids = np.where(is_own, np.float32("nan"), found.scores), np.where(is_own, -1, found.ids)
+    return trimmed(np.take_along_axis(scores, others, 1), np.take_along_axis(ids, others, 1))

@@ -1,7 +1,6 @@
 """The cost model, its profiles, and the choices that follow. None of this needs a GPU."""
 
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,26 +8,41 @@ from corpora import gaussian
 from machine import configured, run_python
 
 import simsearch
-from simsearch import _calibrate, _cost, _cpu, _dispatch, _profiles
-from simsearch._backends import CPU_KERNELS, Kernel
+from simsearch import _cpu
 from simsearch._cli import main
-from simsearch._cost import Rates, Work
+from simsearch._devices.cpu import cpu
+from simsearch._devices.names import DeviceName, Kernel
+from simsearch._devices.residency import Ledger, Whereabouts
+from simsearch._planning import calibration, cost, explain, profiles, routes
+from simsearch._planning.cost import Rates, Work
+from simsearch._run.arrays import ArrayRows
+
+CPU_KERNELS = cpu.kernels()
 
 
 class FakeGpu:
-    name = vendor = "cuda"
+    name = DeviceName("cuda", 0)
     started = False
+
+    def best_kernel(self, sketch):
+        return Kernel("cuda-int8" if sketch else "cuda-tiled", 0, sketch, "")
 
 
 @pytest.fixture
 def fake(monkeypatch):
     """A GPU that can be chosen but not used, and that notes being asked for."""
     gpu = FakeGpu()
-    monkeypatch.setattr(_dispatch, "first_gpu", lambda: (setattr(gpu, "started", True), gpu)[1])
-    monkeypatch.setattr(_dispatch, "gpu_started", lambda: gpu.started)
-    monkeypatch.setattr(_dispatch, "find_kernel", lambda name, gpu: Kernel(name, 0, "int8" in name, ""))
-    monkeypatch.setattr(_dispatch, "backends", {"cuda": SimpleNamespace(gpu=lambda number: gpu)})
-    monkeypatch.setattr(_dispatch, "one_shot_ledger", _dispatch.Ledger())
+
+    def start():
+        gpu.started = True
+        routes._plan.cache_clear()
+        return gpu
+
+    monkeypatch.setattr(routes, "first_gpu", start)
+    for module in (routes, explain):
+        monkeypatch.setattr(module, "gpu_started", lambda: gpu.started)
+    monkeypatch.setattr(routes, "device_named", lambda name: cpu if name.kind == "cpu" else gpu)
+    monkeypatch.setattr(ArrayRows, "ledger", Ledger())
     with configured(profile="default", threads=2):
         yield gpu
 
@@ -45,17 +59,16 @@ def test_the_reference_profile_crosses_over_near_3000_dimensions(fake, rows):
 
 
 def test_the_reference_profiles_times_are_the_studys():
-    for dim, cpu, gpu in [(128, 2.8, 32), (1536, 25.3, 34.7), (4096, 65.9, 31.6)]:
+    for dim, on_cpu, gpu in [(128, 2.8, 32), (1536, 25.3, 34.7), (4096, 65.9, 31.6)]:
         work = Work(1, 1, dim, 1)
-        assert _cost.on_cpu(_profiles.REFERENCE, work, 1).seconds * 1e6 == pytest.approx(cpu, rel=0.3)
-        assert _cost.on_gpu(_profiles.REFERENCE, work).seconds * 1e6 == pytest.approx(gpu, rel=0.15)
+        assert cost.on_cpu(profiles.REFERENCE, work, 1).seconds * 1e6 == pytest.approx(on_cpu, rel=0.3)
+        assert cost.on_gpu(profiles.REFERENCE, work).seconds * 1e6 == pytest.approx(gpu, rel=0.15)
 
 
 def test_a_pinned_crossover_governs_single_queries_on_the_host(fake):
     with configured(crossover_dim=500):
         assert (plan(1, 10**7, 499).device, plan(1, 5, 500).device, plan(2, 5, 500).device) == ("cpu", "cuda", "cpu")
-        on_device = Work(1, 5, 4, 1, on_gpu=True)
-        assert _dispatch.choose(on_device, 2, _dispatch.AUTO, "auto", ("cuda", 0), _dispatch.Ledger()).gpu is fake
+        assert routes.choose(Work(1, 5, 4, 1), routes.ANYWHERE, Whereabouts(born_on=fake.name), Ledger()).device is fake
 
 
 def test_the_environment_configures_too():
@@ -73,17 +86,17 @@ def test_a_gpu_is_started_only_for_work_that_pays_for_it(fake):
 
 
 def test_an_index_moves_once_its_work_has_paid_for_the_copy(fake):
-    work, ledger = Work(1, 10**6, 768, 10, indexed=True), _dispatch.Ledger()
-    chosen = [_dispatch.choose(work, 2, _dispatch.AUTO, "auto", None, ledger).gpu for _ in range(200)]
-    on_cpu = chosen.index(fake) * _cost.on_cpu(_profiles.DEFAULT, work, 2).seconds
-    assert on_cpu == pytest.approx(_cost.setup_seconds(_profiles.DEFAULT, work, False), rel=0.1)
-    assert None not in chosen[chosen.index(fake) :]
+    work, ledger = Work(1, 10**6, 768, 10, indexed=True), Ledger()
+    chosen = [routes.choose(work, routes.ANYWHERE, Whereabouts(), ledger).device for _ in range(200)]
+    on_cpu = chosen.index(fake) * cost.on_cpu(profiles.DEFAULT, work, 2).seconds
+    assert on_cpu == pytest.approx(cost.setup_seconds(profiles.DEFAULT, work, False), rel=0.1)
+    assert cpu not in chosen[chosen.index(fake) :]
 
 
 def test_an_index_on_auto_really_moves(gpu, monkeypatch):
     x = gaussian(600, 16)
-    free = _profiles.DEFAULT._replace(gpu=dict.fromkeys(_profiles.DEFAULT.gpu, Rates(1, 0, 0, 0, 0)), start=0)
-    monkeypatch.setattr(_profiles, "DEFAULT", free)
+    free = profiles.DEFAULT._replace(gpu=dict.fromkeys(profiles.DEFAULT.gpu, Rates(1, 0, 0, 0, 0)), start=0)
+    monkeypatch.setattr(profiles, "DEFAULT", free)
     with configured(profile="default"):
         index = simsearch.Index(x)
         devices = [(index.search(x[7], 1).ids[0], index.device) for _ in range(100)]
@@ -96,8 +109,7 @@ def test_a_repeated_small_search_of_an_index_that_has_moved_stays_right(gpu):
         index = simsearch.Index(x)
         index.search(x[7], device=gpu)
         assert [index.search(x[row], 1).ids[0] for row in (7, 8, 9)] == [7, 8, 9]
-        _, (chosen_gpu, *_) = index._state().shortcut
-        assert chosen_gpu is None and index.device != "cpu"
+        assert simsearch.explain(x[7], index, 1).device == "cpu" and index.device != "cpu"
         assert index.remove([9]) and index.search(x[9], 1).ids[0] != 9
 
 
@@ -118,17 +130,17 @@ def test_a_small_call_never_loads_a_gpu_module():
 
 @pytest.mark.parametrize("kernel", CPU_KERNELS.values(), ids=list(CPU_KERNELS))
 def test_the_calibration_shapes_tell_every_rate_of_any_cpu_kernel(kernel):
-    grouping = _cost.Grouping(*_cpu.grouping(kernel.number))
+    grouping = cost.Grouping(*_cpu.grouping(kernel.number))
     true = Rates(5000, 0, 0.3, 0.08, 0.01, 2, plain=0.03 if grouping.few else 0, row=20)
-    shapes = _calibrate._SHAPES + _calibrate._ON_CPU
-    counts = [_cost.cpu_quantities(Work(*shape, 10), "sketching", grouping) for shape in shapes]
-    assert _calibrate.fit([(c, float(np.dot(c, true))) for c in counts]) == pytest.approx(true, rel=1e-6, abs=1e-6)
+    shapes = calibration._SHAPES + calibration._ON_CPU
+    counts = [cost.cpu_quantities(Work(*shape, 10), "sketching", grouping) for shape in shapes]
+    assert calibration.fit([(c, float(np.dot(c, true))) for c in counts]) == pytest.approx(true, rel=1e-6, abs=1e-6)
 
 
 def test_a_quantity_that_no_sample_has_gets_no_rate():
-    counts = [_cost.gpu_quantities(Work(*shape, 10), "index") for shape in _calibrate._SHAPES]
+    counts = [cost.gpu_quantities(Work(*shape, 10), "index") for shape in calibration._SHAPES]
     for noise in np.random.default_rng(0).uniform(0.7, 1.3, (20, len(counts))):
-        rates = _calibrate.fit(list(zip(counts, np.dot(counts, _profiles.DEFAULT.gpu["index"]) * noise, strict=True)))
+        rates = calibration.fit(list(zip(counts, np.dot(counts, profiles.DEFAULT.gpu["index"]) * noise, strict=True)))
         assert rates.call > 0 and rates.sample == rates.plain == rates.row == 0
 
 
@@ -137,14 +149,14 @@ def test_a_quantity_that_no_sample_has_gets_no_rate():
     [(8, 100, 800, 0), (9, 100, 0, 1600), (17, 33, 0, 1056), (99, 32, 3168, 0)],
 )
 def test_the_model_groups_queries_as_the_kernel_does(queries, rows, plain, in_panels):
-    counts = _cost.cpu_quantities(Work(queries, rows, 2, 1), "floats", _cost.Grouping(few=8, panel=16, few_rows=32))
-    width = 2 + _cost.ROW_OVERHEAD
+    counts = cost.cpu_quantities(Work(queries, rows, 2, 1), "floats", cost.Grouping(few=8, panel=16, few_rows=32))
+    width = 2 + cost.ROW_OVERHEAD
     assert (counts.plain, counts.multiply) == (plain * width, in_panels * width)
 
 
 def test_a_narrow_type_saves_time_only_where_memory_is_the_limit():
     def seconds(item_bytes, threads):
-        return _cost.cpu_seconds(_profiles.DEFAULT, Work(1, 10**6, 768, 10, item_bytes), "floats", threads)
+        return cost.cpu_seconds(profiles.DEFAULT, Work(1, 10**6, 768, 10, item_bytes), "floats", threads)
 
     assert seconds(1, 1) == seconds(4, 1)
     assert seconds(4, 1) / 16 <= seconds(1, 16) * 1.001 < seconds(4, 16)
@@ -155,12 +167,12 @@ def test_calibration_learns_a_gpus_times(fake):
         def measure(self, route, kernel, threads, shape):
             work = Work(*shape, 10, indexed=route == "index")
             route = "floats" if route == "index" and "int8" not in kernel else route
-            return work, 3e-9 * np.dot(_profiles.DEFAULT.gpu[route], _cost.gpu_quantities(work, route))
+            return work, 3e-9 * np.dot(profiles.DEFAULT.gpu[route], cost.gpu_quantities(work, route))
 
-    measured = _calibrate._measure_gpu(Bench(), _profiles.DEFAULT, fake, 2)
+    measured = calibration._measure_gpu(Bench(), profiles.DEFAULT, fake, 2)
     for route in ("index", "streamed floats", "streamed sketching"):
-        assert measured.gpu[route] == pytest.approx(3 * np.array(_profiles.DEFAULT.gpu[route]), rel=1e-6)
-    assert measured.gpu["floats"].multiply == pytest.approx(3 * _profiles.DEFAULT.gpu["floats"].multiply)
+        assert measured.gpu[route] == pytest.approx(3 * np.array(profiles.DEFAULT.gpu[route]), rel=1e-6)
+    assert measured.gpu["floats"].multiply == pytest.approx(3 * profiles.DEFAULT.gpu["floats"].multiply)
 
 
 @pytest.fixture
@@ -174,8 +186,8 @@ def cache(tmp_path, monkeypatch):
 @pytest.mark.large
 def test_calibration_is_cached_for_other_processes(cache, capsys):
     assert plan(1, 9, 9).profile == "default"
-    assert main(["calibrate"]) == 0 and str(_profiles.cache_path()) in capsys.readouterr().out
-    assert plan(1, 9, 9).profile == "calibrated" and _dispatch.profile().cpu != _profiles.DEFAULT.cpu
+    assert main(["calibrate"]) == 0 and str(profiles.cache_path()) in capsys.readouterr().out
+    assert plan(1, 9, 9).profile == "calibrated" and routes.profile().cpu != profiles.DEFAULT.cpu
     assert run_python("print(simsearch.explain([1], [[1]]).profile)") == "calibrated"
 
 
@@ -192,10 +204,10 @@ def test_calibration_is_cached_for_other_processes(cache, capsys):
     ],
 )
 def test_a_stale_or_damaged_cache_is_ignored(cache, spoil):
-    _profiles.remember(_profiles.DEFAULT)
-    assert _profiles.cached() == _profiles.DEFAULT._replace(name="calibrated")
-    _profiles.cache_path().write_text(spoil(_profiles.cache_path().read_text()))
-    assert _profiles.cached() is None
+    profiles.remember(profiles.DEFAULT)
+    assert profiles.cached() == profiles.DEFAULT._replace(name="calibrated")
+    profiles.cache_path().write_text(spoil(profiles.cache_path().read_text()))
+    assert profiles.cached() is None
 
 
 def test_the_explain_command(fake, capsys):

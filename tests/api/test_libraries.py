@@ -16,7 +16,7 @@ def test_torch_in_torch_out(dtype):
     queries, corpus = (torch.tensor(part).to(getattr(torch, dtype)) for part in (q, x))
     corpus.requires_grad_(dtype != "int8")
     index = simsearch.Index(corpus, ids=torch.arange(200), copy=False)
-    assert index._state().base.ctypes.data == corpus.data_ptr()
+    assert index._state().rows.borrowed.ctypes.data == corpus.data_ptr()
     mask = torch.arange(200) > 5
     for found in (simsearch.topk(queries, corpus, mask=mask), index.search(queries, mask=mask)):
         assert (found.scores.dtype, found.ids.dtype) == (torch.float32, torch.int64)

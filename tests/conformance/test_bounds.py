@@ -4,6 +4,8 @@ A range search at exactly a pair's score is the tightest threshold that the pair
 test the float32 bounds this way, and the int8 kernels those of the sketch.
 """
 
+import itertools
+
 import numpy as np
 import pytest
 from corpora import KINDS, draw
@@ -13,7 +15,7 @@ from machine import device_of, kernels
 from oracle import METRICS, check_kernel, unpruned
 
 import simsearch
-from simsearch import _state
+from simsearch._devices import interface
 
 
 def check_bound(kernel, metric, queries, corpus, ranks=6):
@@ -54,15 +56,28 @@ def test_the_sketch_bound_holds_where_it_is_nearly_reached(kernel, metric):
 @pytest.mark.parametrize("metric", METRICS)
 def test_the_suite_fails_without_an_allowance_for_error(kernel, metric, monkeypatch):
     # A hair below none: some float32 scans are so accurate that rounding the cutoff down would cover them.
-    monkeypatch.setattr(_state, "TRUST", -0.01)
+    monkeypatch.setattr(interface, "TRUST", (-0.01, 1))
     with pytest.raises(AssertionError):
         for seed in range(5):
             check_bound(kernel, metric, *draw("far from the origin", 1, 24, 769, seed))
             check_bound(kernel, metric, *draw("gaussian", 1, 24, 769, seed))
 
 
+def test_the_suite_fails_when_only_the_allowance_for_rounding_is_removed(kernel, monkeypatch):
+    """One value is coded exactly, so that all error comes from rounding."""
+
+    def check(seeds):
+        for seed, metric in itertools.product(range(seeds), METRICS):
+            check_bound(kernel, metric, *draw("gaussian", 1, 24, 1, seed), ranks=24)
+
+    check(3)
+    monkeypatch.setattr(interface, "TRUST", (1, 0))
+    with pytest.raises(AssertionError):
+        check(100)
+
+
 def test_the_suite_fails_when_the_sketch_bound_is_halved(kernel, monkeypatch):
-    monkeypatch.setattr(_state, "TRUST", 0.5)
+    monkeypatch.setattr(interface, "TRUST", (0.5, 1))
     if "int8" in kernel:
         with pytest.raises(AssertionError):
             check_bound(kernel, "cosine", *worst_case(), ranks=24)
@@ -76,7 +91,7 @@ def test_top_k_loses_neighbours_when_the_bound_is_too_tight(device, monkeypatch)
     x[:, 0] = 300 * np.sign(x[:, 0])  # one outlying dimension makes the codes coarse
     q[:, 0] = 0
     check_kernel(kernel, q, x, 10)
-    monkeypatch.setattr(_state, "TRUST", 0.0)
+    monkeypatch.setattr(interface, "TRUST", (0, 1))
     with pytest.raises(AssertionError):
         check_kernel(kernel, q, x, 10)
 

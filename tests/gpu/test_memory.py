@@ -5,11 +5,11 @@ import gc
 import numpy as np
 import pytest
 from corpora import draw, gaussian
-from machine import configured, gpu_bytes, is_emulated
+from machine import configured, counting, gpu_bytes, is_emulated
 from oracle import METRICS, same_bits
 
 import simsearch
-from simsearch import _jobs
+from simsearch._devices import gpu as gpu_device
 
 MB = 2**20
 
@@ -75,10 +75,11 @@ def test_topk_streams_within_the_budget(gpu):
 
 @pytest.mark.parametrize("kind", ["copies", "one tight cluster"])
 def test_candidates_that_overflow_are_searched_again(gpu, kind):
-    # Room for 60,000 candidates at most, and every row survives.
-    q, x = draw(kind, 2 if is_emulated(gpu) else 300, 90_000, 1)
-    with configured(gpu_memory=2 * MB if is_emulated(gpu) else 16 * MB):
+    # The index fits, with room for about 18,000 candidates for each of seven queries, and every row survives.
+    q, x = map(np.abs, draw(kind, 7 if is_emulated(gpu) else 300, 40_000, 1))
+    with configured(gpu_memory=4 * MB), counting(gpu) as counted:
         same_bits(simsearch.Index(x, device=gpu).search(q, 5), simsearch.topk(q, x, 5, device="cpu"))
+    assert counted["retries"] > 0
 
 
 def test_a_k_that_the_budget_cannot_hold(gpu):
@@ -120,12 +121,12 @@ def test_changes_reach_the_device_without_another_copy_of_the_index(gpu):
     x = gaussian(1300, 32)
     index = simsearch.Index(x[:1250], device=gpu)
     index.search(x[0])
-    mirror = index._placed().mirror._native
     index.add(x[1250:])
     index.remove([3])
     index.upsert(x[3], ids=[4])
-    assert index.search(x[[1299, 3]], 1).ids.tolist() == [[1299], [4]]
-    assert index._placed().mirror._native is mirror and index.device == gpu
+    with counting(gpu) as counted:
+        assert index.search(x[[1299, 3]], 1).ids.tolist() == [[1299], [4]]
+    assert counted["sent"] < x.nbytes / 5 and index.device == gpu
 
 
 @pytest.mark.large
@@ -148,21 +149,89 @@ def test_an_index_that_found_no_room_moves_in_when_another_leaves(gpu):
     x = gaussian(1500, 256)
     with configured(gpu_memory=MB):
         first, second = (simsearch.Index(x, device=gpu) for _ in range(2))
-        assert second._placed().mirror.streams
+        assert "no room" in simsearch.explain(x[3], second).rows
         first.close()
-        assert second.search(x[3], 1).ids.tolist() == [3] and not second._placed().mirror.streams
+        assert second.search(x[3], 1).ids.tolist() == [3] and "their sketch" in simsearch.explain(x[3], second).rows
 
 
 def test_a_search_from_inside_a_search_cannot_spoil_it(gpu, monkeypatch):
     """As a signal handler or a finaliser may start one."""
     q, x = draw("gaussian", 3, 1500, 16)
-    index, real = simsearch.Index(x, device=gpu), _jobs.new_output
+    index, real = simsearch.Index(x, device=gpu), gpu_device.new_output
 
     def interrupted(*arguments):
         with pytest.raises(simsearch.DeviceError, match="in use"):
             index.search(-q)
-        index._placed().mirror.gpu.trim()
+        index._state().residency.mirror.gpu.budget.trim()
         return real(*arguments)
 
-    monkeypatch.setattr(_jobs, "new_output", interrupted)
+    monkeypatch.setattr(gpu_device, "new_output", interrupted)
     same_bits(index.search(q), simsearch.topk(q, x, device="cpu"))
+
+
+def test_a_failed_allocation_warns_and_is_tried_again(gpu, monkeypatch):
+    if not is_emulated(gpu):
+        pytest.skip("only the emulator can refuse one size of allocation")
+    x = gaussian(1500, 256)
+    with configured(gpu_memory="1GB"):
+        monkeypatch.setenv("SIMSEARCH_EMULATED_MEMORY", str(x.nbytes // 2))
+        with pytest.warns(RuntimeWarning, match="only the sketch .* will try again, because .* out of memory"):
+            index = simsearch.Index(x, device=gpu)
+        with counting(gpu) as counted:
+            assert [index.search(x[3], 1).ids[0] for _ in range(4)] == [3] * 4
+        assert "their sketch" in simsearch.explain(x[3], index).rows and counted["sent"] < 1500 * 256
+        monkeypatch.undo()
+        assert [index.search(x[3], 1).ids[0] for _ in range(8)] == [3] * 8
+        assert simsearch.explain(x[3], index).rows == f"on {gpu}"
+
+
+def test_a_declined_call_does_not_hide_a_later_failure(gpu, monkeypatch):
+    if not is_emulated(gpu):
+        pytest.skip("only the emulator can be made to fail")
+    q, x = draw("gaussian", 1, 30_000, 2)
+    with configured(gpu_memory=MB, crossover_dim=1), pytest.warns(RuntimeWarning) as warned:
+        simsearch.topk(q, x, 30_000)
+        monkeypatch.setenv("SIMSEARCH_EMULATED_MEMORY", "100")
+        for _ in range(2):
+            same_bits(simsearch.topk(q, x, 3), simsearch.topk(q, x, 3, device="cpu"))
+    assert [("gpu_memory" in str(w.message), w.filename) for w in warned] == [(True, __file__), (False, __file__)]
+
+
+def test_growing_copies_within_the_device_and_shrinking_gives_memory_back(gpu):
+    x = gaussian(3000, 64)
+    with configured(gpu_memory="1GB"):
+        index = simsearch.Index(x[:2700], device=gpu)
+        index.add(x[2700:])
+        with counting(gpu) as counted:
+            assert index.search(x[[5, 2999]], 1).ids.tolist() == [[5], [2999]]
+        assert counted["sent"] < x.nbytes / 5
+        held = gpu_bytes(gpu)[0]
+        index.remove(range(2800))
+        assert index.search(x[2999], 1).ids.tolist() == [2999] and gpu_bytes(gpu)[0] < held - x.nbytes
+
+
+def test_snapshots_and_repeated_filters_send_nothing_again(gpu):
+    x = gaussian(2000, 16)
+    index = simsearch.Index(x, attributes={"tenant": np.arange(2000) % 10}, device=gpu)
+    index.remove([1])
+    before, few = index.snapshot(), simsearch.Filter(allow=range(0, 2000, 7))
+    index.upsert(x[:3], ids=[7, 8, 9])
+
+    def search():
+        for source in (before, index):
+            for where in (None, {"tenant": {"$lt": 5}}, few):
+                assert source.search(x[[7] * 5], 1, where=where).ids.shape == (5, 1)
+                assert (source.search(x[0], 2, where=few).ids[1] == 7) == (source is index)
+
+    search()
+    with counting(gpu) as counted:
+        search()
+    assert counted["sent"] == 0
+
+
+def test_a_mirror_that_has_missed_many_changes_catches_up(gpu):
+    x = gaussian(300, 8)
+    index = simsearch.Index(x, device=gpu)
+    for turn in range(40):
+        index.upsert(np.roll(x, turn, axis=0)[turn // 20 * 100 :], ids=np.arange(turn // 20 * 100, 300))
+    same_bits(index.search(x[:9]), index.search(x[:9], device="cpu"))

@@ -11,7 +11,9 @@ from corpora import draw, gaussian
 from oracle import METRICS, same_bits
 
 import simsearch
-from simsearch import Index, _changes
+from simsearch import Index
+from simsearch._store import changes, upkeep
+from simsearch._store.rows import Rows
 
 
 def test_ids_count_up_from_above_the_largest_ever_used():
@@ -106,7 +108,9 @@ def test_an_add_is_never_truncated_unasked(first, dtype, value, stored):
         assert index.get(index.add([1, value]))[0, 1] == stored
 
 
-@pytest.mark.parametrize("step", ["_store_values", "_sketch_arrays", "_sketch", "maintained"])
+@pytest.mark.parametrize(
+    "step", ["changes.store_vectors", "column.Column._new_page", "rows.Rows.encode", "rows.Rows.wrote"]
+)
 @pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
 def test_a_change_that_fails_leaves_the_index_as_it_was(device, step, error, monkeypatch):
     q, x = draw("gaussian", 3, 100, 8)
@@ -118,7 +122,7 @@ def test_a_change_that_fails_leaves_the_index_as_it_was(device, step, error, mon
         raise error
 
     with monkeypatch.context() as patch:
-        patch.setattr(_changes, step, fail)
+        patch.setattr(f"simsearch._store.{step}", fail)
         with pytest.raises(error):
             index.upsert(q, ids=[2, 4, 999])
     same_bits(index.search(q, 100), before)
@@ -174,7 +178,7 @@ def test_a_borrowed_array_is_never_written_to_or_copied(device):
     index.upsert(x[1], ids=[0])
     index.remove(range(1000, 3000))
     index.add(x[:5])
-    assert np.array_equal(x, original) and index._state().base is x
+    assert np.array_equal(x, original) and index._state().rows.borrowed is x
     assert np.array_equal(index.get([0, 3500, 4004]), x[[1, 3500, 4]])
     assert index.search(x[3500], 1).ids.tolist() == [3500]
 
@@ -190,8 +194,8 @@ def test_an_index_holds_its_vectors_and_d_plus_24_bytes_a_row():
 
 
 def test_changes_cost_in_proportion_to_the_rows_they_touch(monkeypatch):
-    sketched, real = [], _changes._sketch
-    monkeypatch.setattr(_changes, "_sketch", lambda s, first, t: (sketched.append(s.count - first), real(s, first, t)))
+    sketched, real = [], Rows.encode
+    monkeypatch.setattr(Rows, "encode", lambda *given: (sketched.append(len(given[2])), real(*given)))
     x = gaussian(3000, 16) + np.linspace(0, 9, 3000, dtype=np.float32)[:, None]  # always drifting
     index = Index(dim=16)
     for row in x:
@@ -204,7 +208,7 @@ def test_changes_cost_in_proportion_to_the_rows_they_touch(monkeypatch):
 def margin(index):
     """The median norm of the rows' coding residuals, which the bounds are in proportion to."""
     state = index._state()
-    return np.median(state.terms[state.ordered_slots()].view(np.float32)[:, 3])
+    return np.median(state.sketch.terms.take(state.ordered_slots()).view(np.float32)[:, 3])
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -259,7 +263,7 @@ def test_a_repeated_small_search_sees_changes_and_bad_values(device):
     x = gaussian(50, 4)
     index, query = Index(x, device=device), x[3].copy()
     same_bits(index.search(query, 2), index.search(query, 2))
-    assert index._state().shortcut[0] and index.remove([3]) and index.search(query, 2).ids[0] != 3
+    assert index.remove([3]) and index.search(query, 2).ids[0] != 3
     query[0] = np.nan
     with pytest.raises(ValueError, match="queries row 0"):
         index.search(query, 2)
@@ -270,19 +274,19 @@ def test_a_first_add_that_loses_a_race_is_refused():
     checked = index._new_rows(gaussian(3, 4))
     index.add(gaussian(3, 16))
     with pytest.raises(ValueError, match="dimension 4, but the index has dimension 16"):
-        index._placed().store.add(checked, None, 1)
+        index._store().apply(changes.added, checked, changes.Entries(None, {}), 1)
 
 
 def test_a_change_from_inside_a_change_is_refused_and_not_lost(monkeypatch):
     """As a signal handler may try."""
-    index, real = Index(gaussian(3, 4)), _changes.maintained
+    index, real = Index(gaussian(3, 4)), upkeep.following_drift
 
     def interrupted(*arguments):
         with pytest.raises(RuntimeError, match="in the middle of a change"):
             index.add(gaussian(1, 4), ids=[-7])
         return real(*arguments)
 
-    monkeypatch.setattr(_changes, "maintained", interrupted)
+    monkeypatch.setattr(upkeep, "following_drift", interrupted)
     assert index.remove([1]) == 1 and index.ids.tolist() == [0, 2]
 
 

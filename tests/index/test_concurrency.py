@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from corpora import gaussian
 
-from simsearch import Index, _changes
+from simsearch import Index
+from simsearch._store import upkeep
 
 pytestmark = pytest.mark.large
 SECONDS = float(os.environ.get("SIMSEARCH_TEST_SOAK", "4"))
@@ -75,8 +76,8 @@ def test_each_search_sees_one_whole_state(device):
 def test_a_search_does_not_wait_for_a_writer(monkeypatch):
     x = gaussian(100, 8)
     index, writing, searched = Index(x, ids=2 * np.arange(100)), threading.Event(), threading.Event()
-    real = _changes.maintained
-    monkeypatch.setattr(_changes, "maintained", lambda *a: (writing.set(), searched.wait(60), real(*a))[2])
+    real = upkeep.following_drift
+    monkeypatch.setattr(upkeep, "following_drift", lambda *a: (writing.set(), searched.wait(60), real(*a))[2])
     with ThreadPoolExecutor(1) as pool:
         removal = pool.submit(index.remove, [0])
         writing.wait(60)

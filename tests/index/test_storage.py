@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from machine import run_python
 from oracle import METRICS, check_top_k, same_bits
 
-from simsearch import FormatError, Index, _file_format
+from simsearch import FormatError, Index
+from simsearch._store import sections
 
 VERSION_1 = Path(__file__).with_name("version-1.simsearch")
 
@@ -90,8 +91,8 @@ def test_a_process_killed_during_save_leaves_a_whole_file(tmp_path):
     outcomes = run_python(f"""
         import os, signal, sys
         simsearch.Index
-        from simsearch import _file_format
-        _file_format._BLOCK_BYTES = 40_000
+        from simsearch._store import file
+        file.PIECE_BYTES = 40_000
         path = {str(tmp_path / "index")!r}
         old, new = (simsearch.Index(np.full((rows, 64), rows, np.float32), device="cpu") for rows in (10, 1500))
 
@@ -102,7 +103,7 @@ def test_a_process_killed_during_save_leaves_a_whole_file(tmp_path):
                 lines += event == "line"
                 if lines == killed_at:
                     os.kill(os.getpid(), signal.SIGKILL)
-                return trace if frame.f_code.co_filename.endswith(("_atomic.py", "_file_format.py")) else None
+                return trace if frame.f_code.co_filename.endswith(("_atomic.py", "file.py", "sections.py")) else None
             sys.settrace(trace)
             new.save(path)
             sys.settrace(None)
@@ -178,9 +179,9 @@ def test_a_change_that_meets_damage_in_mapped_vectors_says_so(tmp_path):
 def resealed(data):
     """With checksums that match, as far as the header can be followed."""
     data = bytearray(data)
-    values = _file_format._FIELDS.unpack_from(data)
-    header, first = _file_format._Header(*values[:9]), 128
-    for i, size in enumerate(header.sizes() if header.dtype in (0, 1, 2, 3, 4, 255) else []):
+    header, first = sections.Header(*sections.FIELDS.unpack_from(data)[2:9]), 128
+    known = header.dtype in (0, 1, 2, 3, 4, 255)
+    for i, size in enumerate(sections.version_1_sizes(header, header.unreviewed).values() if known else []):
         struct.pack_into("<I", data, 48 + 4 * i, zlib.crc32(data[first : (first := first + size + -size % 64)]))
     struct.pack_into("<I", data, 124, zlib.crc32(data[:124]))
     return data
@@ -188,8 +189,8 @@ def resealed(data):
 
 def test_a_newer_version_and_another_kind_of_file(tmp_path):
     data = bytearray(VERSION_1.read_bytes())
-    data[8] = 2
-    with pytest.raises(FormatError, match=r"version 2.*upgrade"):
+    data[8] = 3
+    with pytest.raises(FormatError, match=r"version 3.*upgrade"):
         load_bytes(resealed(data), tmp_path)
     with pytest.raises(FormatError, match="not a simsearch index"):
         load_bytes(pickle.dumps([1, 2]), tmp_path)

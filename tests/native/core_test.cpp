@@ -97,19 +97,14 @@ void check(Kind kind, Metric metric, int64_t queries, int64_t rows, int64_t dim)
     expected.push_back(ranking(metric, &data.values[i * dim], &data.values[queries * dim], mask, dim));
 
   cpu::Team team(2);
-  Corpus bare;
-  bare.metric = metric;
-  bare.count = rows;
-  bare.dim = dim;
-  bare.base = data.rows.slice(queries, rows);
+  const Corpus bare = bare_corpus(metric, data.rows.slice(queries, rows));
   Corpus index = bare;
   const std::vector<float> centre = cpu::estimate_centre(bare, {nullptr, rows});
   std::vector<uint8_t> codes(rows * code_pitch(dim) + kCodeOverrun);
   std::vector<RowTerms> terms(rows);
-  index.centre = centre.data();
-  cpu::sketch_slots(index, 0, codes.data(), terms.data(), team);
-  index.codes = codes.data();
-  index.terms = terms.data();
+  const Page pages[] = {{reinterpret_cast<char*>(codes.data()), rows}, {reinterpret_cast<char*>(terms.data()), rows}};
+  index.sketch = {{pages, 1, 20, code_pitch(dim)}, {pages + 1, 1, 20, sizeof(RowTerms)}, centre.data()};
+  cpu::sketch_slots(index, {nullptr, 0, rows}, team);
 
   for (const cpu::Kernel& kernel : cpu::kernels()) {
     for (const Corpus* corpus : {&bare, &index}) {

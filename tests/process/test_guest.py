@@ -12,7 +12,7 @@ from machine import run_python
 from oracle import same_bits
 
 import simsearch
-from simsearch._cores import available_threads, cgroup_quota
+from simsearch._devices.cores import available_cores, cgroup_quota
 
 pytestmark = pytest.mark.large
 
@@ -64,16 +64,16 @@ def test_search_fork_search(device):
 def test_a_fork_while_another_thread_puts_the_rows_in_order(read):
     run_python(f"""
         import os, signal, threading
-        from simsearch._state import State
+        from simsearch._store.state import State
         index = simsearch.Index(np.ones((8, 4)), device="cpu")
         index.remove([0])
-        ordering, forked, live_mask = threading.Event(), threading.Event(), State.live_mask
-        State.live_mask = lambda state: (ordering.set(), forked.wait(), live_mask(state))[2]
+        ordering, forked, slots_in = threading.Event(), threading.Event(), State.slots_in
+        State.slots_in = lambda *given: (ordering.set(), forked.wait(), slots_in(*given))[2]
         threading.Thread(target=lambda: {read}, daemon=True).start()
         assert ordering.wait(60)
         if (child := os.fork()) == 0:
             signal.alarm(20)
-            State.live_mask = live_mask
+            State.slots_in = slots_in
             os._exit(int({read}.tolist() != list(range(1, 8))))
         forked.set()
         assert os.waitpid(child, 0)[1] == 0
@@ -202,7 +202,7 @@ def test_many_python_threads_share_the_workers(device):
     [
         ("", {"OMP_NUM_THREADS": "1"}, 0),
         ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", {}, 0),
-        ("simsearch.topk; simsearch._settings.cgroup_quota = lambda: 0.5", {}, 0),
+        ("simsearch.topk; simsearch._devices.settings.cgroup_quota = lambda: 0.5", {}, 0),
         ("", {"SIMSEARCH_THREADS": "3"}, 2),
         ("simsearch.configure(threads=5)", {"OMP_NUM_THREADS": "1"}, 4),
     ],
@@ -239,7 +239,7 @@ def test_a_containers_quota_is_read(groups, files, quota, tmp_path):
     for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{n}": t for n, t in files.items()}}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert cgroup_quota(tmp_path) == quota and available_threads(0.5) == 1
+    assert cgroup_quota(tmp_path) == quota and available_cores(0.5) == 1
 
 
 def test_a_cpu_without_avx2():

@@ -11,12 +11,12 @@ import textwrap
 import pytest
 
 import simsearch
-from simsearch._backends import backends
+from simsearch._devices.backends import vendors
 
 
 def device_of(kernel):
     vendor = kernel.split("-")[0]
-    return vendor if vendor in backends else "cpu"
+    return vendor if vendor in vendors else "cpu"
 
 
 @functools.cache
@@ -34,12 +34,21 @@ def parameters(argument):
 
 
 def is_emulated(device):
-    return device in backends and backends[device].module().ARCHITECTURES == "emulator"
+    return device in vendors and vendors[device].module().ARCHITECTURES == "emulator"
 
 
 def gpu_bytes(gpu):
     """(held now, most held since the last call)"""
-    return backends[gpu].module().memory_use()
+    counters = vendors[gpu].module().counters()
+    return counters["held"], counters["peak"]
+
+
+@contextlib.contextmanager
+def counting(gpu):
+    """Gives a dict, which at the end has the bytes "sent" meanwhile, and the "retries" of queries."""
+    before, grown = vendors[gpu].module().counters(), {}
+    yield grown
+    grown.update({name: count - before[name] for name, count in vendors[gpu].module().counters().items()})
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-from .._backends import kernels
+from .._devices.backends import kernels
 from .._index import Index
 from .._inputs.checks import check_count
 from .._inputs.dtypes import Array

@@ -4,12 +4,13 @@ import argparse
 import dataclasses
 import json
 
-from .. import _dispatch
-from .._cost import Work
-from .._explain import plan_of
+from .._devices.residency import Ledger, Whereabouts
+from .._devices.settings import settings
 from .._inputs.checks import check_count
 from .._inputs.dtypes import STORABLE
-from .._settings import settings
+from .._planning.cost import Work
+from .._planning.explain import plan_of
+from .._planning.routes import check_run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,11 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     queries, rows, dim = (check_count(getattr(arguments, name), f"--{name}") for name in ("queries", "rows", "dim"))
     k = min(check_count(arguments.k, "-k"), rows)
     work = Work(queries, rows, dim, k, STORABLE[arguments.dtype].itemsize, arguments.index)
-    threads, request = (
-        settings.threads_for(arguments.threads),
-        _dispatch.check_request(arguments.device, arguments.kernel),
-    )
-    route = _dispatch.choose(work, threads, request, arguments.kernel, None, _dispatch.Ledger(), record=False)
-    plan = plan_of(work, route, threads)
+    run = check_run(arguments.device, arguments.kernel, arguments.threads)
+    plan = plan_of(work, run, Whereabouts(), Ledger(), "on the host")
     print(json.dumps(dataclasses.asdict(plan)) if arguments.format == "json" else plan)
     return 0

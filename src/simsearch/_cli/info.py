@@ -2,17 +2,19 @@
 
 import argparse
 
-from .. import __version__, _cpu, _dispatch
-from .._backends import CPU_KERNELS, Backend, backends
+from .. import __version__, _cpu
+from .._devices.backends import Vendor, vendors
+from .._devices.cpu import cpu
+from .._devices.settings import settings
 from .._errors import DeviceError
-from .._settings import settings
+from .._planning import routes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     pass
 
 
-def _describe(backend: Backend) -> list[str]:
+def _describe(backend: Vendor) -> list[str]:
     if backend.obstacle():
         return [f"not available: {backend.obstacle()}"]
     module = backend.module()
@@ -21,8 +23,8 @@ def _describe(backend: Backend) -> list[str]:
         try:
             name, major, minor = module.describe(number)
             free = module.free_memory(number)
-            lines.append(f"{backend.vendor}:{number} is {name} ({major}.{minor}), with {free / 1e9:.1f} GB free")
-            table = backend.kernels(number, with_cublas=True).values()
+            lines.append(f"{backend.name}:{number} is {name} ({major}.{minor}), with {free / 1e9:.1f} GB free")
+            table = backend.device(number).kernels(thorough=True).values()
             lines.append(f"kernels: {', '.join(kernel.name for kernel in table if not kernel.obstacle)}")
             lines += [f"no {kernel.name}: {kernel.obstacle}" for kernel in table if kernel.obstacle]
         except DeviceError as error:
@@ -33,12 +35,12 @@ def _describe(backend: Backend) -> list[str]:
 def run(arguments: argparse.Namespace) -> int:
     sections = {
         "version": [__version__],
-        "profile": [_dispatch.profile().name],
+        "profile": [routes.profile().name],
         "cpu": [
             f"{settings.threads_for()} threads; instruction sets: {', '.join(_cpu.instruction_sets()) or 'baseline'}",
-            f"kernels: {', '.join(kernel.name for kernel in CPU_KERNELS.values() if not kernel.obstacle)}",
+            f"kernels: {', '.join(kernel.name for kernel in cpu.kernels().values() if not kernel.obstacle)}",
         ],
-        **{vendor: _describe(backend) for vendor, backend in backends.items()},
+        **{vendor: _describe(backend) for vendor, backend in vendors.items()},
     }
     for title, lines in sections.items():
         for i, line in enumerate(lines):

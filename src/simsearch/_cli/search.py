@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from .._atomic import replacing
+from .._functions import topk
 from .._index import Index
 from .._inputs.arrays import bad_row_error, unusable_rows
 from .._inputs.checks import check_count
 from .._inputs.dtypes import Array
 from .._readers import is_saved_index
 from .._results import SearchResult
-from .._topk import topk
 from .files import add_corpus_options, check_output, choose_metric, read_file, unpack_labels
 from .formats import FORMATS, Batch, Labels
 from .progress import Progress

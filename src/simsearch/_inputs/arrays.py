@@ -9,13 +9,14 @@ from .columns import from_column
 from .dtypes import BFLOAT16, FLOAT32, STORABLE, Array, DType, storage_dtype, widen
 from .libraries import Library, Torch, library_of
 
+LARGEST_DIM = 2**30
 _VENDORS = {2: "cuda", 13: "cuda", 10: "hip"}  # by DLPack's device type
 
 
 class DeviceArray:
     """A view of an array on a GPU."""
 
-    __slots__ = ("_capsule", "device", "library", "ndim", "shape", "source", "view")
+    __slots__ = ("_capsule", "device", "library", "ndim", "shape", "source", "type", "view")
 
     def __init__(self, source: Any, library: Library) -> None:
         self.source = source
@@ -23,14 +24,14 @@ class DeviceArray:
         self.shape: tuple[int, ...] = tuple(source.shape)
         self.ndim = len(self.shape)
         self._capsule = library.capsule(source)
-        self.view, vendor, number = _cpu.describe_dlpack(self._capsule)
+        self.view, self.type, vendor, number = _cpu.describe_dlpack(self._capsule)
         self.device: tuple[str, int] = (_VENDORS[vendor], number)
 
     @property
     def dtype(self) -> DType:
         """The type that it would be stored as."""
         storable = list(STORABLE.values())
-        return storable[self.view[-1]] if self.view[-1] < len(storable) else FLOAT32
+        return storable[self.type] if self.type < len(storable) else FLOAT32
 
     def to_host(self) -> Array:
         return _readable(self.library.to_host(self.source), "an array")
@@ -74,7 +75,7 @@ def _take(value: Any, name: str) -> Vectors:
     library = None if isinstance(value, np.ndarray) else library_of(value)
     if library and _on_gpu(value, library):
         array = DeviceArray(value, library)
-        if array.view[-1] < 0:
+        if array.type < 0:
             raise TypeError(f"{name} must hold real numbers, but its dtype is {value.dtype}")
         return array
     if has_masked_values(value):
@@ -104,9 +105,15 @@ def as_vectors(value: Any, name: str, dim: int | None = None, against: str = "",
     if shape[-1] != dim:
         if dim is not None:
             raise ValueError(f"{name} has dimension {shape[-1]} (shape {shape}), but {against} has dimension {dim}")
-        if shape[-1] == 0:
-            raise ValueError(f"{name} must have a dimension of 1 or more, but its shape is {shape}")
+        if not 0 < shape[-1] <= LARGEST_DIM:
+            limit = f"at most {LARGEST_DIM:,}" if shape[-1] else "1 or more"
+            raise ValueError(f"{name} must have a dimension of {limit}, but its shape is {shape}")
     return array
+
+
+def is_empty_list(value: Any) -> bool:
+    """Which has no dimension to check."""
+    return not value if isinstance(value, list | tuple) else getattr(value, "shape", None) == (0,)
 
 
 def row_count(vectors: Vectors) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import has_masked_values, host_values
+from .arrays import LARGEST_DIM, has_masked_values, host_values
 from .dtypes import Array
 
 # In the order of Metric in csrc/common.h, which is also that of the file format.
@@ -31,6 +31,12 @@ def check_count(value: Any, name: str, least: int = 1) -> int:
     if value < least:
         raise ValueError(f"{name} must be {least} or more, but got {value}")
     return value  # type: ignore[no-any-return]
+
+
+def check_dim(value: Any) -> int:
+    if (dim := check_count(value, "dim")) > LARGEST_DIM:
+        raise ValueError(f"dim must be at most {LARGEST_DIM:,}, but got {dim}")
+    return dim
 
 
 def check_metric(metric: Any) -> str:
@@ -62,30 +68,48 @@ def _listed(value: Any, name: str) -> Array:
         raise ValueError(f"{name} must be a flat list: {error}") from None
 
 
-def check_mask(mask: Any, rows: int) -> Array:
+def check_bools(mask: Any) -> Array:
     values = _listed(mask, "mask")
     if values.dtype != bool and values.size:
         raise TypeError(f"mask must hold bools, but its dtype is {values.dtype}")
-    if values.shape != (rows,):
-        raise ValueError(f"mask must have one bool for each of the {rows} rows, but its shape is {values.shape}")
-    return np.ascontiguousarray(values, bool)
+    return np.asarray(values, bool, "C")
 
 
-def check_ids(ids: Any, name: str, *, drop_impossible: bool = False, copy: bool = True) -> Array:
-    """One id or many, as a flat int64 array. With `drop_impossible`, those that int64 cannot hold are left out."""
+def check_mask(mask: Array, rows: int, queries: int | None = None) -> Array:
+    """Of bools, with a row for each of `queries` if that is given."""
+    if mask.shape != ((rows,) if queries is None else (queries, rows)):
+        raise ValueError(f"mask must have one bool for each of the {rows} rows, but its shape is {mask.shape}")
+    return mask
+
+
+def check_ids(ids: Any, name: str, *, for_lookup: bool = False, matrix: bool = False) -> Array:
+    """One id or many, as a flat int64 array or, if `matrix` allows, a 2-D one.
+
+    Ids that are `for_lookup` may be read in place, and those that int64 cannot hold are left out.
+    """
     is_array = hasattr(ids, "shape") or hasattr(ids, "__array__")  # Arrow's have no shape
     if isinstance(ids, Iterable) and not isinstance(ids, list | str | bytes) and not is_array:
         ids = list(ids)
     values = _listed(ids, name)
-    if values.ndim > 1:
-        raise ValueError(f"{name} must be a flat list of ids, but its shape is {values.shape}")
-    if values.dtype.kind == "i" or not values.size:
-        return (np.array(values, np.int64) if copy else np.require(values, np.int64, ["C", "A", "E"])).reshape(-1)
-    # NumPy makes floats or objects of a list whose integers do not all fit one type.
-    listed = ids if isinstance(ids, list) else values.reshape(-1).tolist()
-    if values.dtype.kind != "u" and not all(type(i) is int or isinstance(i, np.integer) for i in listed):
-        raise TypeError(f"{name} must hold integer ids, but its dtype is {values.dtype}")
-    possible = [int(i) for i in listed if -LARGEST_ID - 1 <= int(i) <= LARGEST_ID]
-    if len(possible) < len(listed) and not drop_impossible:
-        raise IdRangeError(f"{name} must fit int64, but got {max(map(int, listed), key=abs)}")
-    return np.array(possible, np.int64)
+    if values.ndim > 1 + matrix:
+        raise ValueError(f"{name} must be a flat list {'or a matrix ' * matrix}of ids, but its shape is {values.shape}")
+    shape = values.shape if values.ndim == 2 else (-1,)
+    if values.dtype.kind not in "iu" and values.size:
+        # NumPy makes floats or objects of a list whose integers do not all fit one type.
+        values, dtype = np.array(ids if isinstance(ids, list) else values.tolist(), object), values.dtype
+        if not all(type(i) is int or isinstance(i, np.integer) for i in values.flat):
+            raise TypeError(f"{name} must hold integer ids, but its dtype is {dtype}")
+        values = np.array([int(i) for i in values.flat], object)
+    if (
+        values.dtype.kind in "uO"
+        and values.size
+        and not -LARGEST_ID - 1 <= int(values.min()) <= int(values.max()) <= LARGEST_ID
+    ):
+        if not for_lookup:
+            raise IdRangeError(f"{name} must fit int64, but got {max(int(values.min()), int(values.max()), key=abs)}")
+        largest = np.uint64(LARGEST_ID) if values.dtype.kind == "u" else LARGEST_ID
+        values = values[(values <= largest) & (values >= -LARGEST_ID - 1)]
+    checked: Array = (
+        np.require(values, np.int64, ["C", "A", "E"]) if for_lookup else np.array(values, np.int64, order="C")
+    )
+    return checked.reshape(shape)

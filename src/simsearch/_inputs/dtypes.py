@@ -23,6 +23,14 @@ STORABLE: dict[str, DType] = {
 }
 
 
+_NUMBERS = {dtype: number for number, dtype in enumerate(STORABLE.values())}
+
+
+def type_number(dtype: DType) -> int:
+    """Of a storable type."""
+    return _NUMBERS[dtype]
+
+
 def name_of(dtype: DType) -> str:
     return "bfloat16" if dtype == BFLOAT16 else dtype.name
 

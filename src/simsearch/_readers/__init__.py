@@ -48,7 +48,7 @@ def _start_of(path: str) -> bytes:
 
 
 def is_saved_index(path: str) -> bool:
-    from .._file_format import MAGIC
+    from .._store.sections import MAGIC
 
     return _start_of(path).startswith(MAGIC)
 

@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from .._backends import PAIR_KERNELS, backends, kernels
+from .._devices.backends import kernels
+from .._devices.names import PAIR_KERNELS, VENDORS
+from .._functions import cosine
 from .._index import Index
 from .._inputs.dtypes import Array
-from .._scores import cosine
 
 STUDY_MACHINE = "RTX 3050 Laptop GPU"
 
@@ -31,7 +32,7 @@ STUDY_SINGLE = {
 
 
 def on_gpu(kernel: str) -> bool:
-    return kernel.split("-")[0] in backends
+    return kernel.split("-")[0] in VENDORS
 
 
 def vectors(rows: int, dim: int, seed: int = 0) -> Array:

@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from .. import __version__, _cpu
-from .._backends import backends, first_gpu, kernels
+from .._devices.backends import first_gpu, kernels, vendors
+from .._devices.settings import settings
 from .._errors import DeviceError
+from .._functions import topk
 from .._index import Index
-from .._settings import settings
 from .._timing import median_seconds
-from .._topk import topk
 from . import cases
 
 Progress = Callable[[str], None]
@@ -31,7 +31,7 @@ def free_bytes() -> int:
 
 
 def machine() -> dict[str, Any]:
-    gpus = [backend.module().describe(0)[0] for backend in backends.values() if backend.count()]
+    gpus = [backend.module().describe(0)[0] for backend in vendors.values() if backend.count()]
     return {
         "simsearch": __version__,
         "cpu": " ".join([platform.machine(), *_cpu.instruction_sets()]),
@@ -77,7 +77,12 @@ def single_vector(progress: Progress) -> tuple[list[dict[str, Any]], str]:
         if not first_win and cases.on_gpu(min(seconds, key=seconds.__getitem__)):
             first_win = dim
         # A vector must fit a sixteenth of the GPU's working memory.
-        if dim == dims[-1] and gpu and not first_win and 16 * dim <= min(gpu.scratch(), free_bytes()) // 16:
+        if (
+            dim == dims[-1]
+            and gpu
+            and not first_win
+            and 16 * dim <= min(gpu.budget.scratch(gpu.budget.main), free_bytes()) // 16
+        ):
             dims.append(4 * dim)
     if first_win:
         return results, f"The GPU first wins at {first_win:,} dimensions."
@@ -94,7 +99,7 @@ def crossover_map(most_queries: int, progress: Progress) -> list[dict[str, Any]]
         for count in (count for count in MAP_QUERIES if count <= most_queries):
             search = partial(topk, queries[:count], corpus, cases.K)
             cpu_s = median_seconds(partial(search, device="cpu"), 0.02)
-            gpu_s = median_seconds(partial(search, device=gpu.name), 0.02) if gpu else None
+            gpu_s = median_seconds(partial(search, device=str(gpu.name)), 0.02) if gpu else None
             results.append({"queries": count, "dim": dim, "cpu_s": cpu_s, "gpu_s": gpu_s})
     return results
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import ray
 
-from .._backends import first_gpu
+from .._devices.backends import first_gpu
+from .._devices.settings import configure
 from .._index import Index
 from .._inputs.dtypes import Array, storage_dtype
 from .._readers import Key, read
-from .._settings import configure
 
 _CHECKSUM_BYTES = 1 << 24
 
@@ -85,7 +85,7 @@ class Shard:
     def load(self) -> Summary:
         parts = [part.fetch() for part in self._source]
         dim, checksum = parts[0][2].shape[1], 0
-        device = self._device if self._device != "auto" else gpu.name if (gpu := first_gpu()) else "cpu"
+        device = self._device if self._device != "auto" else str(gpu.name) if (gpu := first_gpu()) else "cpu"
         # float32 holds every other storable type exactly.
         dtype = "float32" if len({storage_dtype(rows.dtype) for _, _, rows in parts}) > 1 else None
         for number, (name, first, rows) in enumerate(parts):

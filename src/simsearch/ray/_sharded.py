@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import parse_device
+from .._devices.names import parse_device
 from .._inputs.arrays import as_vectors, like, on_host
-from .._inputs.checks import check_count, check_ids, check_mask, check_metric, check_threshold
+from .._inputs.checks import check_bools, check_count, check_ids, check_mask, check_metric, check_threshold
 from .._inputs.dtypes import Array
 from .._readers import Key
 from .._results import RangeResult, SearchResult
@@ -89,9 +89,9 @@ class ShardedIndex:
         self, method: str, queries: Any, argument: Any, mask: Any, allow: Any, exclude: Any, **run: Any
     ) -> list[Any]:
         rows = on_host(as_vectors(queries, "queries", self._dim, "the index"))
-        mask = None if mask is None else check_mask(mask, self._count)
+        mask = None if mask is None else check_mask(check_bools(mask), self._count)
         given = {"allow": allow, "exclude": exclude}
-        lists = {name: check_ids(ids, name, drop_impossible=True) for name, ids in given.items() if ids is not None}
+        lists = {name: check_ids(ids, name, for_lookup=True) for name, ids in given.items() if ids is not None}
         options = [
             {name: ids[(ids >= first) & (ids < end)] - first for name, ids in lists.items()}
             | {"mask": None if mask is None else mask[first:end], **run}

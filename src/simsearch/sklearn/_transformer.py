@@ -8,9 +8,9 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._devices.settings import settings
 from .._index import Index
 from .._inputs.checks import check_count
-from .._settings import settings
 
 _METRICS = {"euclidean": "l2", "l2": "l2", "cosine": "cosine"}
 _MODES = ("distance", "connectivity")

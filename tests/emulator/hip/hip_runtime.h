@@ -1,199 +1,189 @@
-// Stands in for HIP, so that the real kernel source runs on a CPU with waves of SIMSEARCH_EMULATED_WAVE lanes.
+// Stands in for HIP's runtime, with two devices.
 //
-// Each GPU thread is a fiber, and one block runs at a time. Blocks are 1-D, and every live lane of a wave must reach
-// each collective. Streams run at once and in order, so this finds no race between them. x86-64 only.
+// A stream runs nothing until something waits for it, and then only what that needs. So work that is not ordered by an
+// event or a wait runs in the wrong order, and host memory that is reused too early arrives changed. Using a stream, an
+// event or memory under another device than its own aborts.
 #pragma once
 
-#include <cmath>
-#include <cstdint>
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
-#include <functional>
-#include <vector>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
 
-#define __global__
-#define __device__
-#define __forceinline__ inline
-#define __launch_bounds__(...)
-#define __shared__ static
-
-struct ThreadIndex {
-  unsigned x;
-};
-inline ThreadIndex threadIdx, blockIdx, blockDim, gridDim;
-
-namespace emulator {
-
-constexpr unsigned kWave = SIMSEARCH_EMULATED_WAVE;
-
-// swapcontext would do, but its system calls make it far slower.
-__attribute__((naked, noinline)) inline void switch_stack(void** /* save */, void* /* to */) {
-  asm("push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15; mov %rsp, (%rdi); mov %rsi, %rsp;"
-      "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp; ret");
-}
-
-enum State { running, at_wave, at_block, done };
-
-struct Fiber {
-  void* context;
-  State state;
-  uint64_t offered, published;
-  bool took_part;
-  char* stack;
-};
-
-constexpr size_t kStackBytes = 1 << 16;
-inline Fiber fibers[1024];
-inline void* scheduler;
-inline std::function<void()> body;
-
-inline void wait(State state) {
-  Fiber& self = fibers[threadIdx.x];
-  self.state = state;
-  switch_stack(&self.context, scheduler);
-}
-
-// Returns the wave's fibers, once all have offered a value.
-inline const Fiber* exchange(uint64_t value) {
-  fibers[threadIdx.x].offered = value;
-  wait(at_wave);
-  return fibers + threadIdx.x / kWave * kWave;
-}
-
-// Runs one wave until it ends or reaches __syncthreads, and returns whether it did the latter.
-inline bool run_wave(unsigned first) {
-  for (;;) {
-    int at[4] = {};
-    for (unsigned t = first; t < first + kWave; ++t) {
-      threadIdx.x = t;
-      if (fibers[t].state == running) switch_stack(&scheduler, fibers[t].context);
-      ++at[fibers[t].state];
-    }
-    if (!at[at_wave]) return at[at_block];
-    if (at[at_block]) fputs("emulator: a wave diverged at a collective\n", stderr), abort();
-    for (unsigned t = first; t < first + kWave; ++t) {
-      Fiber& fiber = fibers[t];
-      if ((fiber.took_part = fiber.state == at_wave)) fiber.published = fiber.offered, fiber.state = running;
-    }
-  }
-}
-
-inline void run_block() {
-  for (unsigned t = 0; t < blockDim.x; ++t) {
-    Fiber& fiber = fibers[t];
-    if (!fiber.stack) fiber.stack = static_cast<char*>(malloc(kStackBytes));
-    void** top = reinterpret_cast<void**>(fiber.stack + kStackBytes - t % 64 * 64);  // staggered for the cache
-    top[-1] = nullptr;
-    top[-2] = reinterpret_cast<void*>(+[] { body(), wait(done); });
-    fiber.context = top - 8;
-    fiber.state = running;
-  }
-  for (bool live = true; live;) {
-    live = false;
-    for (unsigned first = 0; first < blockDim.x; first += kWave) live |= run_wave(first);
-    for (unsigned t = 0; t < blockDim.x; ++t) {
-      if (fibers[t].state == at_block) fibers[t].state = running;
-    }
-  }
-}
-
-inline void launch(unsigned blocks, unsigned threads, const std::function<void()>& kernel) {
-  body = kernel;
-  gridDim.x = blocks;
-  blockDim.x = threads;
-  for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) run_block();
-}
-
-}  // namespace emulator
-
-inline void __threadfence() {}
-inline void __threadfence_block() {}
-inline void __syncthreads() { emulator::wait(emulator::at_block); }
-
-template <class T>
-T __shfl(T value, int lane) {
-  uint64_t bits = 0;
-  memcpy(&bits, &value, sizeof value);
-  memcpy(&value, &emulator::exchange(bits)[lane % emulator::kWave].published, sizeof value);
-  return value;
-}
-
-template <class T>
-T __shfl_xor(T value, int mask) {
-  return __shfl(value, threadIdx.x ^ mask);
-}
-
-inline uint64_t __ballot(bool vote) {
-  const emulator::Fiber* wave = emulator::exchange(vote);
-  uint64_t votes = 0;
-  for (unsigned i = 0; i < emulator::kWave; ++i) votes |= uint64_t(wave[i].took_part && wave[i].published) << i;
-  return votes;
-}
-
-inline int __popcll(uint64_t bits) { return __builtin_popcountll(bits); }
-inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
-
-template <class T>
-T atomicAdd(T* at, T value) {
-  const T old = *at;
-  *at += value;
-  return old;
-}
-
-inline void atomicAnd(uint32_t* at, uint32_t bits) { *at &= bits; }
-
-template <class T>
-void atomicMin(T* at, T value) {
-  if (value < *at) *at = value;
-}
+#include "kernels.h"
 
 enum hipError_t { hipSuccess, hipErrorOutOfMemory };
 enum { hipMemcpyDefault, hipStreamNonBlocking, hipEventDisableTiming };
-using hipStream_t = void*;
-using hipEvent_t = void*;
 
 struct hipDeviceProp_t {
   const char* name = "CPU emulator";
   int major = 0, minor = 0, multiProcessorCount = 1;
 };
 
-// Fresh memory is filled with noise, so that nothing gets by on zeros. SIMSEARCH_EMULATED_MEMORY caps an allocation.
-inline hipError_t hipMalloc(void** memory, size_t bytes) {
-  const char* most = getenv("SIMSEARCH_EMULATED_MEMORY");
-  if ((most && bytes > size_t(atoll(most))) || posix_memalign(memory, 256, bytes)) return hipErrorOutOfMemory;
-  memset(*memory, 0xa5, bytes);
-  return hipSuccess;
+namespace emulator {
+
+constexpr int kDevices = 2;
+inline thread_local int device = 0;
+
+inline void require(bool condition, const char* otherwise) {
+  if (!condition) fprintf(stderr, "emulator: %s\n", otherwise), abort();
 }
-inline hipError_t hipFree(void* memory) { return free(memory), hipSuccess; }
-inline hipError_t hipHostMalloc(void** memory, size_t bytes, int) { return hipMalloc(memory, bytes); }
-inline hipError_t hipHostFree(void* memory) { return hipFree(memory); }
-inline hipError_t hipMemGetInfo(size_t* free, size_t* total) { return *free = *total = size_t(2) << 30, hipSuccess; }
-inline hipError_t hipMemsetAsync(void* to, int value, size_t bytes, hipStream_t) {
-  return memset(to, value, bytes), hipSuccess;
-}
-inline hipError_t hipMemcpyAsync(void* to, const void* from, size_t bytes, int, hipStream_t) {
-  return memcpy(to, from, bytes), hipSuccess;
-}
-inline hipError_t hipMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t bytes,
-                                   size_t lines, int, hipStream_t) {
-  for (size_t i = 0; i < lines; ++i) {
-    memcpy(static_cast<char*>(to) + i * to_pitch, static_cast<const char*>(from) + i * from_pitch, bytes);
+
+struct Queue {
+  int device;
+  std::deque<std::function<void()>> waiting;
+  uint64_t queued = 0, done = 0;
+
+  void run_until(uint64_t position) {
+    while (done < position) {
+      const std::function<void()> work = std::move(waiting.front());
+      waiting.pop_front();
+      work();
+      ++done;
+    }
   }
+};
+
+using Stream = std::shared_ptr<Queue>;
+
+struct Event {
+  int device;
+  Stream stream;
+  uint64_t position = 0;
+};
+
+struct Machine {
+  std::mutex mutex;
+  std::set<Stream*> streams;
+  std::map<char*, std::pair<size_t, int>> memory;  // the size and the device, which is -1 for pinned memory
+};
+
+// Holds the one lock. The machine is never destroyed, since Python may free memory very late.
+struct Locked {
+  static Machine& machine() {
+    static Machine* const only = new Machine;
+    return *only;
+  }
+  Machine* operator->() { return &machine(); }
+  std::lock_guard<std::mutex> lock{machine().mutex};
+};
+
+// The default stream runs at once.
+inline hipError_t enqueue(Stream* stream, std::function<void()> work) {
+  Locked locked;
+  if (!stream) return work(), hipSuccess;
+  require((*stream)->device == device, "a stream of another device");
+  (*stream)->waiting.push_back(std::move(work));
+  ++(*stream)->queued;
   return hipSuccess;
 }
 
-inline hipError_t hipGetDeviceCount(int* count) { return *count = 1, hipSuccess; }
-inline hipError_t hipGetDevice(int* device) { return *device = 0, hipSuccess; }
-inline hipError_t hipSetDevice(int) { return hipSuccess; }
+inline void check_owner(const void* address) {
+  Locked locked;
+  auto next = locked->memory.upper_bound(static_cast<char*>(const_cast<void*>(address)));
+  if (next == locked->memory.begin()) return;
+  const auto& [first, held] = *--next;
+  require(address >= first + held.first || held.second < 0 || held.second == device, "memory of another device");
+}
+
+inline void launch(unsigned blocks, unsigned threads, Stream* stream, std::function<void()> kernel) {
+  enqueue(stream, [=] { run_grid(blocks, threads, kernel); });
+}
+
+// Fresh memory is filled with noise, so that nothing gets by on zeros. SIMSEARCH_EMULATED_MEMORY caps an allocation,
+// and the device that SIMSEARCH_EMULATED_BROKEN names has none.
+inline hipError_t allocate(void** memory, size_t bytes, int owner) {
+  const char *most = getenv("SIMSEARCH_EMULATED_MEMORY"), *broken = getenv("SIMSEARCH_EMULATED_BROKEN");
+  if ((most && owner >= 0 && bytes > size_t(atoll(most))) || (broken && atoi(broken) == device) ||
+      posix_memalign(memory, 256, bytes))
+    return hipErrorOutOfMemory;
+  memset(*memory, 0xa5, bytes);
+  Locked()->memory[static_cast<char*>(*memory)] = {bytes, owner};
+  return hipSuccess;
+}
+
+}  // namespace emulator
+
+using hipStream_t = emulator::Stream*;
+using hipEvent_t = emulator::Event*;
+
+inline hipError_t hipMalloc(void** memory, size_t bytes) { return emulator::allocate(memory, bytes, emulator::device); }
+inline hipError_t hipHostMalloc(void** memory, size_t bytes, int) { return emulator::allocate(memory, bytes, -1); }
+
+// It waits for the device, as the real one does.
+inline hipError_t hipFree(void* memory) {
+  emulator::check_owner(memory);
+  emulator::Locked locked;
+  for (emulator::Stream* stream : locked->streams) {
+    if ((*stream)->device == emulator::device) (*stream)->run_until((*stream)->queued);
+  }
+  locked->memory.erase(static_cast<char*>(memory));
+  return free(memory), hipSuccess;
+}
+inline hipError_t hipHostFree(void* memory) { return hipFree(memory); }
+inline hipError_t hipMemGetInfo(size_t* free, size_t* total) { return *free = *total = size_t(2) << 30, hipSuccess; }
+
+inline hipError_t hipMemsetAsync(void* to, int value, size_t bytes, hipStream_t stream) {
+  emulator::check_owner(to);
+  return emulator::enqueue(stream, [=] { memset(to, value, bytes); });
+}
+inline hipError_t hipMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t bytes,
+                                   size_t lines, int, hipStream_t stream) {
+  emulator::check_owner(to);
+  emulator::check_owner(from);
+  return emulator::enqueue(stream, [=] {
+    for (size_t i = 0; i < lines; ++i) {
+      memcpy(static_cast<char*>(to) + i * to_pitch, static_cast<const char*>(from) + i * from_pitch, bytes);
+    }
+  });
+}
+inline hipError_t hipMemcpyAsync(void* to, const void* from, size_t bytes, int kind, hipStream_t stream) {
+  return hipMemcpy2DAsync(to, bytes, from, bytes, bytes, 1, kind, stream);
+}
+
+inline hipError_t hipGetDeviceCount(int* count) { return *count = emulator::kDevices, hipSuccess; }
+inline hipError_t hipGetDevice(int* device) { return *device = emulator::device, hipSuccess; }
+inline hipError_t hipSetDevice(int device) { return emulator::device = device, hipSuccess; }
 inline hipError_t hipGetDeviceProperties(hipDeviceProp_t*, int) { return hipSuccess; }
-inline hipError_t hipStreamCreateWithFlags(hipStream_t*, int) { return hipSuccess; }
-inline hipError_t hipStreamDestroy(hipStream_t) { return hipSuccess; }
-inline hipError_t hipStreamSynchronize(hipStream_t) { return hipSuccess; }
-inline hipError_t hipStreamWaitEvent(hipStream_t, hipEvent_t, int) { return hipSuccess; }
-inline hipError_t hipEventCreateWithFlags(hipEvent_t*, int) { return hipSuccess; }
-inline hipError_t hipEventDestroy(hipEvent_t) { return hipSuccess; }
-inline hipError_t hipEventRecord(hipEvent_t, hipStream_t) { return hipSuccess; }
-inline hipError_t hipEventSynchronize(hipEvent_t) { return hipSuccess; }
+
+inline hipError_t hipStreamCreateWithPriority(hipStream_t* stream, int, int) {
+  *stream = new emulator::Stream(new emulator::Queue{emulator::device, {}});
+  emulator::Locked()->streams.insert(*stream);
+  return hipSuccess;
+}
+inline hipError_t hipStreamSynchronize(hipStream_t stream) {
+  emulator::Locked locked;
+  if (stream) (*stream)->run_until((*stream)->queued);
+  return hipSuccess;
+}
+inline hipError_t hipStreamDestroy(hipStream_t stream) {
+  emulator::require((*stream)->device == emulator::device, "destroying a stream of another device");
+  hipStreamSynchronize(stream);
+  emulator::Locked()->streams.erase(stream);
+  return delete stream, hipSuccess;
+}
+inline hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, int) {
+  return emulator::enqueue(stream, [recorded = *event] {
+    if (recorded.stream) recorded.stream->run_until(recorded.position);
+  });
+}
+
+inline hipError_t hipEventCreateWithFlags(hipEvent_t* event, int) {
+  return *event = new emulator::Event{emulator::device, nullptr}, hipSuccess;
+}
+inline hipError_t hipEventDestroy(hipEvent_t event) {
+  emulator::require(event->device == emulator::device, "destroying an event of another device");
+  return delete event, hipSuccess;
+}
+inline hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
+  emulator::Locked locked;
+  emulator::require(event->device == emulator::device, "an event of another device");
+  event->stream = stream ? *stream : nullptr;
+  event->position = stream ? (*stream)->queued : 0;
+  return hipSuccess;
+}
+inline hipError_t hipEventSynchronize(hipEvent_t event) { return hipStreamWaitEvent(nullptr, event, 0); }
+
 inline hipError_t hipGetLastError() { return hipSuccess; }
 inline const char* hipGetErrorString(hipError_t) { return "out of memory"; }

@@ -1,0 +1,64 @@
+// A writer's turn, as a context manager.
+//
+// It is here because Ctrl-C can land between any two steps of an __enter__ or __exit__ that is written in Python, and
+// would leave the lock held and the draft open for good.
+#include "shared.h"
+
+namespace simsearch::bindings {
+namespace {
+
+class Transaction {
+ public:
+  // begin() gives a draft, which stays on `drafts` until the end. commit(draft) is called unless the block raised.
+  Transaction(py::object lock, py::list drafts, py::object begin, py::object commit)
+      : lock_(lock), drafts_(drafts), begin_(begin), commit_(commit) {}
+
+  void enter() {
+    if (draft_) throw std::runtime_error("this transaction is open already");
+    lock_.attr("acquire")();
+    try {
+      py::object draft = begin_();
+      drafts_.append(draft);
+      draft_ = draft;
+    } catch (...) {
+      lock_.attr("release")();
+      throw;
+    }
+  }
+
+  void exit(py::handle error, py::handle, py::handle) {
+    const py::object draft = std::move(draft_);
+    if (!draft) throw std::runtime_error("this transaction is not open");
+    try {
+      if (error.is_none()) commit_(draft);
+    } catch (...) {
+      leave(draft);
+      throw;
+    }
+    leave(draft);
+  }
+
+ private:
+  // Drafts that were opened inside this one and never closed go with it.
+  void leave(const py::object& draft) {
+    for (size_t i = 0; i < drafts_.size(); ++i) {
+      if (draft.is(drafts_[i])) PyList_SetSlice(drafts_.ptr(), i, drafts_.size(), nullptr);
+    }
+    lock_.attr("release")();
+  }
+
+  py::object lock_;
+  py::list drafts_;
+  py::object begin_, commit_, draft_;
+};
+
+}  // namespace
+
+void bind_transaction(py::module_& module) {
+  py::class_<Transaction>(module, "Transaction", py::module_local())
+      .def(py::init<py::object, py::list, py::object, py::object>())
+      .def("__enter__", &Transaction::enter)
+      .def("__exit__", &Transaction::exit);
+}
+
+}  // namespace simsearch::bindings

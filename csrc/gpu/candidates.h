@@ -1,0 +1,30 @@
+// What the kernels between scans share. Each has one block for each query.
+#pragma once
+
+#include "block_order.h"
+#include "workspace.h"
+
+namespace simsearch::gpu {
+
+constexpr int kMaxThreads = 1024;
+
+inline int threads_for(const Call& call, const Batch& batch) {
+  const bool idle_multiprocessors = batch.count <= 2 * call.workspace.info.multiprocessors;
+  return idle_multiprocessors && batch.capacity > 2048 ? kMaxThreads : kBlock;
+}
+
+SS_DEVICE Candidate* own_candidates(const Batch& batch) {
+  return batch.candidates + int64_t(blockIdx.x) * batch.capacity;
+}
+
+// None, if some were lost: that query is searched again anyway.
+SS_DEVICE uint32_t own_count(const Batch& batch) {
+  const uint32_t count = batch.counts[blockIdx.x];
+  return count <= batch.capacity ? count : 0;
+}
+
+SS_DEVICE int64_t group_of(const Batch& batch, const Segment& segment, const Candidate& candidate) {
+  return batch.groups.keys[segment.slot(candidate.row & ~Candidate::kRescored)];
+}
+
+}  // namespace simsearch::gpu

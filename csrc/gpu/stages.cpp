@@ -1,0 +1,68 @@
+#include "stages.h"
+
+#include <algorithm>
+
+namespace simsearch::gpu {
+namespace {
+
+// About as many candidates as take the time of a stage's launches: in the first, where all pairs survive, and later.
+constexpr double kFirstPairs = 1 << 19, kHitsPerStage = 1 << 15;
+// About as many elements as are rescored in the time of a round's three launches.
+constexpr double kElementsPerRound = 1 << 24;
+constexpr double kLeastGrowth = 6, kMostGrowth = 80;
+// A group's rows resemble each other, so where one survives, many do.
+constexpr double kRowsPerGroup = 64;
+
+// Of the rows that a group has in one stage, or 1.
+double clump(const Batch& batch) { return batch.groups.keys ? kRowsPerGroup : 1; }
+
+// The bounds have a width, which grows with the dimension.
+double survivors_per_hit(const Batch& batch) { return 4 * greater(1.0, batch.dim / 1024.0) * clump(batch); }
+
+// Enough for a threshold, and with few queries more, since they cost only launches.
+double first_rows(const Batch& batch, double rows_that_fit) {
+  const double rows = greater(4.0 * batch.k, std::clamp(kFirstPairs / batch.count, 1024.0, 16384.0));
+  return greater(rows, lesser(16.0 * batch.k, rows_that_fit));  // what a later stage leaves, if that fits
+}
+
+// The fewest stages of equal growth that reach the end, at a growth whose candidates are affordable.
+double later_rows(const Batch& batch, double seen, double rows_left) {
+  const double by_time = kHitsPerStage / (batch.k * batch.count * clump(batch));
+  const double by_room = batch.capacity / (2 * survivors_per_hit(batch) * batch.k);
+  const double growth = std::clamp(lesser(by_time, by_room), kLeastGrowth, kMostGrowth), to_go = 1 + rows_left / seen;
+  return seen * (std::pow(to_go, 1 / std::ceil(std::log(to_go) / std::log(growth))) - 1);
+}
+
+}  // namespace
+
+int64_t wanted_candidates(int64_t k, bool grouped) { return grouped ? 16384 + 1024 * k : 16384 + 32 * k; }
+
+int tiles_that_fit(const Batch& batch, const Part& part, int tiles_left) {
+  return batch.capacity >= uint32_t(part.segment.count) ? tiles_left
+                                                        : lesser<int>(tiles_left, batch.capacity / kTileRows);
+}
+
+int tiles_for_best(const Batch& batch, const Part& part, int tiles_left, double seen) {
+  const double per_tile = double(kTileRows) * part.passing / part.segment.count;
+  const bool has_threshold = seen >= batch.k;
+  const double rows = has_threshold ? later_rows(batch, seen, tiles_left * per_tile)
+                                    : first_rows(batch, (tiles_that_fit(batch, part, tiles_left) - 0.5) * per_tile);
+  const int tiles = int(std::clamp(std::ceil(rows / per_tile), 1.0, double(tiles_left)));
+  return has_threshold && 4 * tiles > 3 * tiles_left ? tiles_left : tiles;  // no stage for a small remainder
+}
+
+bool cheaper_to_rescore_all(const Batch& batch, double rows, double earlier) {
+  const double survivors = survivors_per_hit(batch) * batch.k;
+  return batch.count * rows * survivors / greater(earlier, survivors) * (batch.dim + 128) <= kElementsPerRound;
+}
+
+double scan_nanoseconds(const Call& call, const Batch& batch, double rate, int tiles) {
+  return double(tiles) * kTileRows * (batch.dim + 64) * greater(batch.count, 16) /
+         (rate * call.workspace.info.multiprocessors);
+}
+
+double rescoring_nanoseconds(const Call& call, const Batch& batch, int tiles) {
+  return double(tiles) * kTileRows * batch.count * batch.dim / (4 * call.workspace.info.multiprocessors);
+}
+
+}  // namespace simsearch::gpu

@@ -1,0 +1,29 @@
+// How large the stages of a scan are. Every choice here affects only speed.
+//
+// A stage that multiplies the rows seen by g should displace about (g - 1) k of a query's best k, and leaves a few
+// candidates for each of those. Launches make few stages cheaper, and candidates make many cheaper.
+#pragma once
+
+#include "kernels.h"
+#include "source.h"
+
+namespace simsearch::gpu {
+
+// The candidates that a query should have room for.
+int64_t wanted_candidates(int64_t k, bool grouped);
+
+// The most tiles that cannot overflow a query's room, even if every row survives.
+int tiles_that_fit(const Batch& batch, const Part& part, int tiles_left);
+
+// The next stage of a search for the best k, after `seen` rows that passed the filter.
+int tiles_for_best(const Batch& batch, const Part& part, int tiles_left, double seen);
+
+// Whether the device rescores all that a stage of `rows` left in less time than choosing among them takes. `earlier`
+// rows were a sample of it.
+bool cheaper_to_rescore_all(const Batch& batch, double rows, double earlier);
+
+// Rough times, which keep the work that is queued short enough to interrupt.
+double scan_nanoseconds(const Call& call, const Batch& batch, double rate, int tiles);
+double rescoring_nanoseconds(const Call& call, const Batch& batch, int tiles);
+
+}  // namespace simsearch::gpu

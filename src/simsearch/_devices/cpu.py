@@ -1,0 +1,70 @@
+"""The CPU, as a device."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import _cpu
+from .._inputs.arrays import Vectors, on_host
+from .._inputs.dtypes import Array
+from .interface import Route, Selection, Target
+from .names import CPU, Kernel, kernel_table
+
+
+class Cpu:
+    name = CPU
+
+    def __init__(self) -> None:
+        self._kernels = kernel_table(_cpu.kernels())
+
+    def kernels(self, *, thorough: bool = False) -> dict[str, Kernel]:
+        return self._kernels
+
+    def best_kernel(self, sketch: bool) -> Kernel:
+        """The table has the slowest first."""
+        return [kernel for kernel in self._kernels.values() if not kernel.obstacle and (sketch or not kernel.sketch)][
+            -1
+        ]
+
+    def top_k(
+        self, route: Route, target: Target, selection: Selection, queries: Vectors, k: int
+    ) -> tuple[Any, Any, int]:
+        mask, passing, _, own, grouping = selection
+        return _cpu.top_k(
+            target.on_host(),
+            on_host(queries),
+            mask,
+            passing,
+            own and own.programs,
+            route.kernel.number,
+            route.threads,
+            k,
+            grouping and grouping.groups,
+        )
+
+    def within(
+        self, route: Route, target: Target, selection: Selection, queries: Vectors, threshold: float, limit: int
+    ) -> tuple[Array, Array, Array]:
+        mask, passing, _, own, _ = selection
+        corpus, programs, kernel = target.on_host(), own and own.programs, route.kernel.number
+        return _cpu.range_search(
+            corpus, on_host(queries), mask, passing, programs, kernel, route.threads, threshold, limit
+        )
+
+    def matrix(self, route: Route, target: Target, selection: Selection, queries: Vectors, rows: int) -> Any:
+        out = np.empty((*queries.shape[:-1], rows), np.float32)
+        _cpu.similarity(target.on_host(), on_host(queries), route.kernel.number, route.threads, out)
+        return out
+
+    def scores(self, route: Route, target: Target, selection: Selection, queries: Vectors, slots: Array) -> Array:
+        out = np.empty((*queries.shape[:-1], slots.shape[-1]), np.float32)
+        _cpu.score_slots(target.on_host(), on_host(queries), slots, route.kernel.number, route.threads, out)
+        return out
+
+    def pairs(self, route: Route, a: Vectors, b: Vectors, atomic: bool) -> Any:
+        out = np.empty(a.shape[:-1], np.float32)
+        _cpu.pair_cosines(on_host(a), on_host(b), route.kernel.number, route.threads, out)
+        return out
+
+
+cpu = Cpu()

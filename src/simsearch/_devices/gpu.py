@@ -1,0 +1,187 @@
+"""One GPU, as a device."""
+
+import contextlib
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from .._errors import DeviceError
+from .._inputs.arrays import DeviceArray, Vectors, on_host
+from .._inputs.dtypes import Array
+from .budget import Budget, Lane
+from .cpu import cpu
+from .interface import Place, Route, Selection, Target
+from .names import DeviceName, Kernel, kernel_table
+
+_BEST_KERNELS = {"cuda": ("cuda-tiled", "cuda-int8"), "hip": ("hip", "hip-int8")}
+
+T = TypeVar("T")
+
+
+class Scan(NamedTuple):
+    """A search as the module takes it; see Request in csrc/bindings/gpu_module.cpp."""
+
+    corpus: Any
+    resident: Any
+    queries: Any
+    kernel: int
+    mask: Array | None
+    passing: int
+    tag: int
+    own: Any
+    own_keys: Sequence[Any]
+    groups: Any
+    group_keys: Any
+
+
+def new_output(like: Vectors, shape: tuple[int, ...], dtype: str) -> tuple[Any, int]:
+    """An array on the same side, and its address."""
+    if isinstance(like, DeviceArray):
+        return like.library.empty(like.source, shape, dtype)
+    array = np.empty(shape, dtype)
+    return array, array.__array_interface__["data"][0]
+
+
+def _operand(vectors: Vectors) -> Any:
+    return vectors.view if isinstance(vectors, DeviceArray) else vectors
+
+
+class _NoVectorsError(Exception):
+    pass
+
+
+class Gpu:
+    def __init__(self, module: Any, name: DeviceName) -> None:
+        self.module = module
+        self.name = name
+        self.budget = Budget(module, name)
+        self.obstacle = ""  # why it can no longer be used
+        self._kernels: dict[str, Kernel] = {}
+
+    def kernels(self, *, thorough: bool = False) -> dict[str, Kernel]:
+        if not self._kernels or (thorough and any(kernel.obstacle for kernel in self._kernels.values())):
+            if thorough and self.name.kind == "cuda":
+                # Without its finder, the module looks on the system's library path.
+                with contextlib.suppress(ImportError, RuntimeError):
+                    importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cublas")
+            self._kernels = kernel_table(self.module.kernels(self.name.number, thorough))
+        return self._kernels
+
+    def best_kernel(self, sketch: bool) -> Kernel:
+        return self.kernels()[_BEST_KERNELS[self.name.kind][sketch]]
+
+    def holds(self, array: Vectors | None) -> bool:
+        return isinstance(array, DeviceArray) and array.device == self.name
+
+    def _place(self, lane: Lane, threads: int, arrays: Sequence[Vectors | None]) -> Place:
+        """The call goes on the stream of the first device array."""
+        library, stream, number = None, None, self.name.number or 0
+        for array in arrays:
+            if isinstance(array, DeviceArray) and array.library is not library and array.device == self.name:
+                if library is None:
+                    library, stream = array.library, array.library.stream(number)
+                elif array.library.stream(number) != stream:
+                    array.library.wait(number)
+        return Place(self.budget.workspace(lane), stream, threads)
+
+    def run(self, work: Callable[[Place], T], threads: int, *arrays: Vectors | None, seconds: float = 1.0) -> T:
+        """Waits for a turn. `arrays` are the caller's that the work reads."""
+        if self.obstacle:
+            raise DeviceError(self.obstacle)
+        lane = self.budget.lane_for(seconds)
+        with lane.lock:
+            try:
+                lane.seconds = seconds
+                return work(self._place(lane, threads, arrays))
+            finally:
+                lane.seconds = 0
+
+    def _sent(self, queries: Vectors) -> Vectors:
+        """Queries stay on the device if it is this one and their library can make the results there."""
+        if isinstance(queries, DeviceArray) and not (self.holds(queries) and queries.library.makes_arrays):
+            return queries.to_host()
+        return queries
+
+    def _search(
+        self,
+        route: Route,
+        target: Target,
+        selection: Selection,
+        queries: Vectors,
+        search: Callable[[Place, Scan], T],
+        needs_vectors: bool = False,
+    ) -> T:
+        def work(place: Place) -> T:
+            corpus, rows, has_vectors, own_keys, group_keys, _alive = target.on_gpu(self, place, selection)
+            if needs_vectors and not has_vectors:
+                raise _NoVectorsError
+            mask, passing, tag, own, grouping = selection
+            programs, groups, kernel = own and own.programs, grouping and grouping.groups, route.kernel.number
+            return search(
+                place,
+                Scan(
+                    corpus, rows, _operand(queries), kernel, mask, passing, tag, programs, own_keys, groups, group_keys
+                ),
+            )
+
+        target.before_gpu(self)
+        return self.run(work, route.threads, queries, target.array, seconds=route.seconds)
+
+    def top_k(
+        self, route: Route, target: Target, selection: Selection, queries: Vectors, k: int
+    ) -> tuple[Any, Any, int]:
+        queries = self._sent(queries)
+        results: list[Any] = []
+
+        def make_results() -> tuple[int, int]:
+            shape = (*queries.shape[:-1], k)
+            scores, scores_address = new_output(queries, shape, "float32")
+            ids, ids_address = new_output(queries, shape, "int64")
+            results.extend((scores, ids))
+            return scores_address, ids_address
+
+        longest = self._search(
+            route, target, selection, queries, lambda place, scan: self.module.top_k(place, scan, k, make_results)
+        )
+        return results[0], results[1], longest
+
+    def within(
+        self, route: Route, target: Target, selection: Selection, queries: Vectors, threshold: float, limit: int
+    ) -> tuple[Array, Array, Array]:
+        def search(place: Place, scan: Scan) -> tuple[Array, Array, Array]:
+            offsets, scores, ids = self.module.range_search(place, scan, threshold, limit)
+            return offsets, scores, ids
+
+        return self._search(route, target, selection, self._sent(queries), search)
+
+    def matrix(self, route: Route, target: Target, selection: Selection, queries: Vectors, rows: int) -> Any:
+        queries = self._sent(queries)
+        out, address = new_output(queries, (*queries.shape[:-1], rows), "float32")
+        self._search(
+            route, target, selection, queries, lambda place, scan: self.module.similarity(place, scan, address)
+        )
+        return out
+
+    def scores(self, route: Route, target: Target, selection: Selection, queries: Vectors, slots: Array) -> Array:
+        out = np.empty((*queries.shape[:-1], slots.shape[-1]), np.float32)
+
+        def search(place: Place, scan: Scan) -> None:
+            self.module.score_slots(place, scan, slots, out)
+
+        try:
+            self._search(route, target, selection, self._sent(queries), search, needs_vectors=True)
+        except _NoVectorsError:  # the host does all rescoring for such an index
+            return cpu.scores(route._replace(kernel=cpu.best_kernel(False)), target, selection, queries, slots)
+        return out
+
+    def pairs(self, route: Route, a: Vectors, b: Vectors, atomic: bool) -> Any:
+        x, y = self._sent(a), b if self.holds(b) else on_host(b)
+        out, address = new_output(x, x.shape[:-1], "float32")
+
+        def work(place: Place) -> None:
+            self.module.pair_cosines(place, _operand(x), _operand(y), atomic, address)
+
+        self.run(work, route.threads, x, y, seconds=route.seconds)
+        return out

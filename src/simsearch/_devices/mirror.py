@@ -1,0 +1,230 @@
+"""What an index keeps on one GPU.
+
+The host has the index itself, so this is a cache: it catches up at the next search, at a cost in proportion to the
+rows that changed, and it can be dropped at any time. It holds the vectors and the sketch if the budget allows, or the
+sketch alone, or nothing, in which case each search streams the sketch. See csrc/gpu/mirror.h.
+"""
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _cpu
+from .._errors import CallDeclinedError, DeviceError, warn_once
+from .._inputs.arrays import DeviceArray
+from .._inputs.dtypes import Array
+from .gpu import Gpu
+from .interface import Keys, Place
+
+NO_SLOTS: Array = np.empty(0, np.int64)
+_ROW_EXTRAS = _cpu.TERM_BYTES + 8 + 2  # the id, and room for a filter
+_MOST_PATIENCE = 64  # searches between tries, after an allocation has failed
+
+
+def sketch_bytes(dim: int) -> int:
+    return _ROW_EXTRAS + (_cpu.code_pitch(dim) if dim <= _cpu.MAX_SKETCH_DIM else 0)
+
+
+class Rewrites(NamedTuple):
+    """The latest slots to be written that had been written before. Positions count all there have ever been."""
+
+    slots: Array = NO_SLOTS
+    first: int = 0  # the position of slots[0]
+    end: int = 0
+
+    def since(self, position: int) -> Array | None:
+        """None if they are no longer known."""
+        return None if position < self.first else self.slots[position - self.first : self.end - self.first]
+
+    def extended(self, slots: Array, kept: int) -> "Rewrites":
+        """Remembers at least the last `kept`."""
+        used = self.end - self.first
+        if used + len(slots) <= len(self.slots):
+            self.slots[used : used + len(slots)] = slots
+            return Rewrites(self.slots, self.first, self.end + len(slots))
+        last, end = np.concatenate([self.slots[:used], slots])[-kept:], self.end + len(slots)
+        return Rewrites(np.concatenate([last, np.empty(len(last) + 64, np.int64)]), end - len(last), end)
+
+
+class Contents(NamedTuple):
+    """What a mirror needs to know of one state of an index."""
+
+    rows: int  # these two are the same for all the states that one mirror serves
+    sketch: int
+    slots: int
+    in_use: int  # the most slots that any state has
+    dim: int
+    item_bytes: int
+    rewrites: Rewrites
+    attributes: int  # how many it has, for each of which room is left
+
+
+@dataclass
+class _Copy:
+    """Some columns on the device, and how far they have caught up."""
+
+    native: Any
+    capacity: int
+    row_bytes: int
+    count: int = 0  # of slots that it certainly has
+    position: int | None = None  # among the rewrites; None while it is empty
+
+    def catch_up(self, contents: Contents, update: Callable[[Array], None]) -> None:
+        if self.position is None:
+            self.position = contents.rewrites.end
+        if self.count < contents.slots or self.position < contents.rewrites.end:
+            missed, self.count = contents.rewrites.since(self.position), min(self.count, contents.slots)
+            update(np.arange(self.capacity) if missed is None else missed)
+            self.count, self.position = contents.slots, max(self.position, contents.rewrites.end)
+
+
+def _with_headroom(count: int, outgrown: bool) -> int:
+    return count + (count // 4 if outgrown else count // 128) + 64
+
+
+class Mirror:
+    """Its methods need the lock of the GPU's budget."""
+
+    def __init__(self, gpu: Gpu, moved: "Callable[[Mirror], None]") -> None:
+        """It calls the method `moved` when what it holds has changed."""
+        self.gpu = gpu
+        self._moved = weakref.WeakMethod(moved)
+        self.has_vectors = False
+        self.streams = False  # nothing fits
+        self.bring_home: weakref.WeakMethod[Callable[[], None]] | None = None  # while the host has no vectors
+        self.adopted: DeviceArray | None = None
+        self._copy: _Copy | None = None
+        self._keys: weakref.WeakKeyDictionary[Keys, _Copy] = weakref.WeakKeyDictionary()
+        self._of: Contents | None = None
+        self._room = 0  # that there was when it last had to make do with less than everything
+        self._patience = self._wait = 0  # in searches
+        gpu.budget.holders.add(self)
+
+    def __del__(self) -> None:
+        self._copy = None
+        self._keys.clear()
+        self.gpu.budget.trim()
+
+    def _tell(self) -> None:
+        if moved := self._moved():
+            moved(self)
+
+    @property
+    def held(self) -> int:
+        return sum(copy.capacity * copy.row_bytes for copy in (self._copy, *self._keys.values()) if copy)
+
+    @property
+    def has_rows(self) -> bool:
+        return self._copy is not None
+
+    def adopt(self, place: Place, contents: Contents, corpus: _cpu.Corpus, vectors: DeviceArray, owned: bool) -> None:
+        """Sketches vectors that are on the device. Raises BadRowError."""
+        native = self.gpu.module.Mirror.of_device_rows(place, corpus, vectors.view)
+        row_bytes = sketch_bytes(contents.dim) + owned * contents.dim * vectors.source.dtype.itemsize
+        self._copy, self._of = _Copy(native, contents.slots, row_bytes, contents.slots), contents
+        self.adopted, self.has_vectors = vectors, True
+        self._tell()
+
+    def fetch(self, place: Place, first: int, out: Array) -> None:
+        """Adopted vectors, from row `first` on."""
+        assert self.adopted is not None
+        self.gpu.module.download(place, self.adopted.view, first, out)
+
+    def release(self) -> None:
+        if self.bring_home and (bring_home := self.bring_home()):
+            bring_home()
+        self.drop()
+
+    def drop(self) -> None:
+        self._copy = self._of = self.adopted = self.bring_home = None
+        self._keys.clear()
+        self.has_vectors = self.streams = False
+        self._tell()
+
+    def serves(self, contents: Contents) -> bool:
+        """Whether it can catch up with these contents, without forgetting others."""
+        return self._of is None or (self._of.rows, self._of.sketch) == (contents.rows, contents.sketch)
+
+    def synced(self, place: Place, contents: Contents, corpus: Callable[[], _cpu.Corpus]) -> Any:
+        """The module's mirror, or None. corpus() must give the columns as they are now."""
+        copy = self._copy
+        unfit = self._of is None or not self.serves(contents)
+        if copy is not None and self.adopted is None:
+            unfit |= contents.slots > copy.capacity or 2 * _with_headroom(contents.in_use, True) < copy.capacity
+        if unfit or (not self.has_vectors and self._may_do_better()):
+            self._allocate(place, contents, corpus(), unfit)
+        if (copy := self._copy) is None:
+            return None
+        copy.catch_up(contents, lambda slots: copy.native.update(place, corpus(), slots))
+        return copy.native
+
+    def _may_do_better(self) -> bool:
+        self._wait -= 1
+        return self._wait == 0 or self.gpu.budget.room() > self._room
+
+    def _allocate(self, place: Place, contents: Contents, corpus: _cpu.Corpus, unfit: bool) -> None:
+        """Takes the most that fits. Unless what it has is `unfit`, that stays if nothing better does."""
+        budget, sketch = self.gpu.budget, sketch_bytes(contents.dim)
+        if self._of is not None and self._of.rows != contents.rows:
+            self.drop()
+        outgrown = self._copy is not None and contents.slots > self._copy.capacity
+        wanted = min(_with_headroom(contents.in_use, outgrown), self.gpu.module.MAX_ROWS)
+        ways = [(True, sketch + contents.dim * contents.item_bytes), (False, sketch)]
+        failure = None
+        for with_vectors, row_bytes in ways[: 1 + (contents.dim <= _cpu.MAX_SKETCH_DIM)]:
+            if self._copy is not None and not (unfit or with_vectors):
+                break
+            own = self._copy.capacity * self._copy.row_bytes if self._copy else 0
+            for_keys = 8 * max(0, contents.attributes - len(self._keys))
+            capacity = min(wanted, (budget.room() + own - for_keys * wanted) // row_bytes)
+            if capacity >= contents.slots:
+                try:
+                    self._replace(place, contents, corpus, _Copy(None, capacity, row_bytes), with_vectors, unfit)
+                    break
+                except CallDeclinedError:
+                    raise
+                except DeviceError as error:  # others may have taken the memory that the budget counts on
+                    failure = error
+        else:
+            self._copy, self.has_vectors = None, False
+        self._of, self.streams, self._room = contents, self._copy is None, budget.room()
+        self._wait = self._patience = min(2 * self._patience or 1, _MOST_PATIENCE) if failure else 0
+        self._tell()
+        if failure:
+            kept = "none of an index" if self.streams else "only the sketch of an index"
+            warn_once(f"simsearch keeps {kept} on {self.gpu.name} for now, and will try again, because {failure}")
+
+    def _replace(
+        self, place: Place, contents: Contents, corpus: _cpu.Corpus, new: _Copy, with_vectors: bool, unfit: bool
+    ) -> None:
+        """Where both fit, the new copy is filled from the old one, within the device."""
+        if new.capacity * new.row_bytes > self.gpu.budget.room():
+            self._copy, self.has_vectors = None, False
+        try:
+            new.native = self.gpu.module.Mirror(place, corpus, new.capacity, with_vectors)
+        except DeviceError:
+            if self._copy is None or not unfit:
+                raise
+            self._copy, self.has_vectors = None, False
+            new.native = self.gpu.module.Mirror(place, corpus, new.capacity, with_vectors)
+        if (old := self._copy) is not None:
+            new.native.inherit(place, old.native, self.serves(contents))
+            new.position = old.position
+        self._copy, self.has_vectors = new, with_vectors
+
+    def keys(self, place: Place, contents: Contents, column: Keys) -> Any:
+        """The module's mirror of an attribute. Raises DeviceError."""
+        copy = self._keys.get(column)
+        if copy is None or copy.capacity < contents.slots:
+            capacity = _with_headroom(contents.slots, self._keys.pop(column, None) is not None)
+            if 8 * capacity > self.gpu.budget.room():
+                raise CallDeclinedError(
+                    "an attribute needs more GPU memory than simsearch.configure(gpu_memory=...) allows"
+                )
+            copy = self._keys[column] = _Copy(self.gpu.module.KeyMirror(place, capacity), capacity, 8)
+        native = copy.native
+        copy.catch_up(contents, lambda slots: native.update(place, column.pages, contents.slots, slots))
+        return native

@@ -1,0 +1,77 @@
+"""What the dispatcher would do, and why."""
+
+from dataclasses import dataclass
+
+from .._devices.backends import gpu_started
+from .._devices.residency import Ledger, Whereabouts
+from . import routes
+from .cost import Work, setup_seconds
+
+_LARGEST_DIM = 2**24
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A choice of device and kernel.
+
+    times: predicted seconds on "cpu" and on "gpu". The second is for a GPU that is ready, whether or not there is one.
+    setup: the seconds that it would take, once, to get it ready: to start it, and to copy an index to it.
+    crossover_dim: the dimension from which one query over this many host rows goes to a ready GPU, if any does.
+    profile: "default", "calibrated" or "reference".
+    rows: where they are now, such as "on cuda" or "on the host, with their sketch on cuda".
+    """
+
+    __module__ = "simsearch"
+
+    device: str
+    kernel: str
+    reason: str
+    times: dict[str, float]
+    setup: float
+    crossover_dim: int | None
+    profile: str
+    rows: str = "on the host"
+
+    def __str__(self) -> str:
+        crossover = f"{self.crossover_dim:,} dimensions" if self.crossover_dim else "none"
+        return (
+            f"{self.kernel} on {self.device}, because {self.reason}\n"
+            f"predicted ({self.profile} profile): CPU {self.times['cpu'] * 1e3:.3g} ms, "
+            f"GPU {self.times['gpu'] * 1e3:.3g} ms after {self.setup * 1e3:.3g} ms of setup\n"
+            f"crossover for one query over this many host rows: {crossover}\n"
+            f"the rows are {self.rows}"
+        )
+
+
+def _crossover(work: Work, threads: int) -> int | None:
+    if pinned := routes.crossover_dim():
+        return pinned
+
+    def favours_gpu(dim: int) -> bool:
+        return routes.forecast(Work(1, work.rows, dim, work.k, work.item_bytes), threads).favours_gpu
+
+    low, high = 0, 1
+    while not favours_gpu(high):
+        if high >= _LARGEST_DIM:
+            return None
+        low, high = high, 2 * high
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if favours_gpu(middle) else (middle, high)
+    return high
+
+
+def plan_of(work: Work, run: routes.Run, where: Whereabouts, ledger: Ledger, rows: str) -> Plan:
+    route = routes.choose(work, run, where, ledger, record=False)
+    work = routes.placed(work, where)
+    expected, profile = routes.forecast(work, route.threads), routes.profile()
+    return Plan(
+        device=str(route.device.name),
+        kernel=route.kernel.name,
+        reason=route.reason,
+        times={"cpu": expected.cpu.seconds, "gpu": expected.gpu.seconds},
+        setup=setup_seconds(profile, work, gpu_started()),
+        crossover_dim=_crossover(work, route.threads),
+        profile=profile.name,
+        rows=rows,
+    )

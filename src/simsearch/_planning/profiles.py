@@ -1,0 +1,130 @@
+"""Machine profiles: the built-in ones, and the cache of this machine's own."""
+
+import hashlib
+import json
+import math
+import os
+import platform
+import warnings
+from pathlib import Path
+from typing import Any
+
+from .. import __version__, _cpu
+from .._atomic import replacing
+from .._devices.cpu import cpu
+from .cost import Grouping, Profile, Rates
+
+CPU_ROUTES = {route: cpu.best_kernel(sketch=route != "floats") for route in ("floats", "sketching", "index")}
+_MULTIPLY = {"avx2-int8": 0.010, "avx512-int8": 0.005, "amx-int8": 0.0022}.get(CPU_ROUTES["index"].name, 0.017)
+CENTRE_NANOSECONDS = 40e3  # to fetch a sample of a corpus on the device, and send its centre back
+
+# Our own kernels on 16 Xeon cores and an H200. `plain` and `row` are an EPYC core's, and a tenth of that for a team.
+DEFAULT = Profile(
+    name="default",
+    threads=16,
+    cpu={
+        "floats": Rates(15e3, 1, 0.4, 0.07, 0.03, plain=0.04),
+        "sketching": Rates(25e3, 3, 0.4, 0.2, _MULTIPLY, 2.5, plain=0.02, row=30),
+        "index": Rates(8e3, 3, 0.3, 0.05, _MULTIPLY, plain=0.02, row=3),
+    },
+    team={
+        "floats": Rates(60e3, 0.4, 0.05, 0.008, 0.0028, plain=0.004),
+        "sketching": Rates(80e3, 0.4, 0.05, 0.019, _MULTIPLY / 10, 2.5, plain=0.002, row=3),
+        "index": Rates(60e3, 0.4, 0.05, 0.009, _MULTIPLY / 10, plain=0.002, row=0.3),
+    },
+    grouping={route: Grouping(*_cpu.grouping(kernel.number)) for route, kernel in CPU_ROUTES.items()},
+    gpu={
+        "floats": Rates(100e3, 0.015, 0.001, 0.00025, 4.5e-5),
+        "sketching": Rates(160e3, 0.015, 0.002, 0.0005, 2.4e-6, 1.4),
+        "index": Rates(75e3, 0.18, 0.003, 0.00025, 2.4e-6),
+        "streamed floats": Rates(100e3, 0.2, 0.0027, 0.02, 4e-5),
+        "streamed sketching": Rates(130e3, 0.2, 0.0024, 0.02, 7e-6, 1.9),
+    },
+    upload=0.025,
+    start=500e6,
+)
+
+# The reference study's laptop: 16 ns an element on the CPU, 32 microseconds a call on the GPU, and batches 22 times
+# faster there. It measured a GPU win from 3,072 dimensions on, and a loss up to 1,536.
+REFERENCE = Profile(
+    name="reference",
+    threads=1,
+    team={},
+    cpu=dict.fromkeys(DEFAULT.cpu, Rates(700, 0, 0, 0, 16)),
+    grouping=dict.fromkeys(DEFAULT.cpu, Grouping(0, 1, 0)),
+    gpu=dict.fromkeys(DEFAULT.gpu, Rates(32e3, 0, 0, 0, 16 / 22)),
+    upload=0,
+    start=0,
+    crossover_dim=3000,
+)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def _hardware() -> str:
+    """Tells machines apart without starting a GPU."""
+    model = next((line for line in _read(Path("/proc/cpuinfo")).splitlines() if line.startswith("model name")), "")
+    cards = [_read(path).partition("\n")[0] for path in sorted(Path("/proc/driver/nvidia/gpus").glob("*/information"))]
+    cards += [_read(path) for path in sorted(Path("/sys/class/drm").glob("card?/device/device"))]
+    visible = [os.environ.get(f"{vendor}_VISIBLE_DEVICES") for vendor in ("CUDA", "HIP")]
+    return repr([__version__, platform.machine(), model, os.cpu_count(), _cpu.instruction_sets(), cards, visible])
+
+
+def cache_path() -> Path:
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = os.environ.get("SIMSEARCH_CACHE_DIR") or os.path.join(caches, "simsearch")
+    return Path(folder, f"profile-{hashlib.sha256(_hardware().encode()).hexdigest()[:16]}.json")
+
+
+_unsaved: list[Profile] = []
+
+
+def remember(profile: Profile) -> None:
+    path = cache_path()
+    _unsaved.clear()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.write(json.dumps({"hardware": _hardware(), "profile": profile._asdict()}, indent=1).encode())
+    except OSError as error:
+        _unsaved.append(profile)
+        warnings.warn(f"the profile holds for this process only: {error}", RuntimeWarning, stacklevel=4)
+
+
+def _amount(value: Any, least: float = 0) -> float:
+    if not least <= value < math.inf:
+        raise ValueError(value)
+    return float(value)
+
+
+def _rates(values: Any) -> Rates:
+    _amount(sum(values), 1e-12)
+    return Rates._make(map(_amount, values))  # which refuses a model with other terms
+
+
+def cached() -> Profile | None:
+    """None if there is no cache, or it is damaged, or of other hardware or another version."""
+    if _unsaved:
+        return _unsaved[0]
+    try:
+        stored = json.loads(_read(cache_path()))
+        fields = stored["profile"]
+        if stored["hardware"] != _hardware():
+            return None
+        return Profile(
+            name="calibrated",
+            threads=int(_amount(fields["threads"], 1)),
+            cpu={route: _rates(fields["cpu"][route]) for route in DEFAULT.cpu},
+            gpu={route: _rates(fields["gpu"][route]) for route in DEFAULT.gpu},
+            team={route: _rates(fields["team"][route]) for route in DEFAULT.cpu},
+            grouping=DEFAULT.grouping,
+            upload=_amount(fields["upload"]),
+            start=_amount(fields["start"]),
+        )
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
+        return None

@@ -1,0 +1,67 @@
+"""The caller's array as the target of a one-shot call."""
+
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from .. import _cpu
+from .._devices.gpu import Gpu
+from .._devices.interface import Place, Resident, Selection, bare_corpus
+from .._devices.names import DeviceName
+from .._devices.residency import Ledger, Whereabouts
+from .._inputs.arrays import DeviceArray, Vectors, bad_row_error, item_bytes, on_host, row_count
+from .._inputs.dtypes import Array
+
+_ON_HOST = Whereabouts()
+
+
+class ArrayRows:
+    """Its ids are its row numbers."""
+
+    indexed = False
+    ledger = Ledger()  # of all one-shot calls
+    attributes: Any = MappingProxyType({})
+
+    def __init__(
+        self,
+        vectors: Vectors,
+        metric: str,
+        name: str = "corpus",
+        mask: Array | None = None,
+        beside: Vectors | None = None,
+    ) -> None:
+        """mask: the rows that are looked at. beside: another array, to whose GPU the call should go first."""
+        self._vectors, self._metric, self._name, self._mask = vectors, metric, name, mask
+        self.count = self.size = row_count(vectors)
+        self.dim, self.item_bytes = vectors.shape[-1], item_bytes(vectors)
+        self.array = vectors if isinstance(vectors, DeviceArray) else None
+        on_gpu = beside if isinstance(beside, DeviceArray) else self.array
+        self.whereabouts = _ON_HOST if on_gpu is None else Whereabouts(born_on=DeviceName(*on_gpu.device))
+        self.selections: dict[int, Selection] = {}
+
+    def everything(self) -> Selection:
+        return Selection(None, self.size) if self._mask is None else Selection(*_cpu.pack_mask(self._mask))
+
+    def find(self, ids: Array) -> Array:
+        return np.where((ids >= 0) & (ids < self.count), ids, -1)
+
+    def order(self) -> None:
+        return None
+
+    def grouping(self, name: str) -> None:
+        return None
+
+    def bad_row_error(self, row: int) -> ValueError:
+        return bad_row_error(self._vectors, self._name, row, self._mask)
+
+    def on_host(self) -> _cpu.Corpus:
+        return bare_corpus(self._metric, self.count, self.dim, on_host(self._vectors))
+
+    def before_gpu(self, gpu: Gpu) -> None:
+        pass
+
+    def on_gpu(self, gpu: Gpu, place: Place, selection: Selection) -> Resident:
+        if self.array is not None and gpu.holds(self.array):
+            return Resident(bare_corpus(self._metric, self.count, self.dim, None), self.array.view, True)
+        return Resident(self.on_host(), None, False)

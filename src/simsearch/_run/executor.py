@@ -1,0 +1,66 @@
+"""The executor: it selects the rows, plans, runs the request on a device, and falls back."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._devices.cpu import cpu
+from .._devices.interface import Route, Selection
+from .._devices.settings import settings
+from .._errors import BadRowError, DeviceError
+from .._filters.selection import select
+from .._inputs.arrays import bad_row_error
+from .._planning import routes
+from .._planning.cost import Work
+from .._store.state import State
+from .arrays import ArrayRows
+from .request import Pairs, Request
+
+Searched: TypeAlias = State | ArrayRows
+Prepared: TypeAlias = tuple[Selection, Work, Route]
+
+
+def work_of(target: Searched, request: Request, rows: int) -> Work:
+    shape = request.queries.shape
+    queries, rows, k = request.collector.size(shape[0] if len(shape) == 2 else 1, rows)
+    return tuple.__new__(Work, (queries, rows, shape[-1], k, target.item_bytes, target.indexed, False, False))
+
+
+def prepare(target: Searched, request: Request) -> Prepared:
+    queries, _, conditions, run, group_by = request
+    if conditions is None:
+        selection = target.everything()
+    else:
+        count = queries.shape[0] if queries.ndim == 2 else 1
+        selection = select(target, conditions, count, settings.threads_for(run.threads))
+    if group_by is not None:
+        selection = selection._replace(grouping=target.grouping(group_by))
+    work = work_of(target, request, selection.passing)
+    return selection, work, routes.choose(work, run, target.whereabouts, target.ledger)
+
+
+def complete(target: Searched, request: Request, prepared: Prepared) -> Any:
+    """The CPU answers for a GPU that fails, unless that was asked for by name, and where there is nothing to scan."""
+    queries, collector = request.queries, request.collector
+    selection, work, route = prepared
+    try:
+        if route.device is not cpu:
+            if work.queries and work.rows:
+                try:
+                    return collector.collect(route, target, selection, queries)
+                except DeviceError as error:
+                    if route.named:
+                        raise
+                    routes.give_up(route, error)
+            else:  # so the rows stay where they are
+                target, selection = ArrayRows(np.empty((0, work.dim)), "dot"), Selection(None, selection.passing)
+            route = routes.on_cpu(work, target.whereabouts, route.threads)
+        return collector.collect(route, target, selection, queries)
+    except BadRowError as error:
+        of_corpus, row = error.args
+        name = "a" if isinstance(collector, Pairs) else "queries"
+        raise (target.bad_row_error(row) if of_corpus else bad_row_error(queries, name, row)) from None
+
+
+def execute(target: Searched, request: Request) -> Any:
+    return complete(target, request, prepare(target, request))

@@ -1,0 +1,223 @@
+"""One whole state of an index. Nothing that it has ever changes, so any thread may read it without a lock."""
+
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from .. import _cpu
+from .._devices.gpu import Gpu
+from .._devices.interface import Grouping, Place, Resident, Selection, bare_corpus
+from .._devices.mirror import Contents, Rewrites
+from .._devices.residency import Residency, Whereabouts
+from .._devices.settings import settings
+from .._errors import spoilt_index_error
+from .._filters.selection import coding_of, tags
+from .._inputs.dtypes import FLOAT32, Array, DType
+from .._inputs.values import ELEMENTS
+from .attributes import Attributes
+from .column import Column
+from .rows import Rows, Sketch
+
+NONE = _cpu.SlotSet()
+
+
+class Owner(Protocol):
+    def current(self) -> "State": ...
+
+
+@dataclass(frozen=True)
+class Layout:
+    metric: str
+    dim: int | None = None
+    dtype: DType | None = None
+    rounds: bool = False  # whether adds may be rounded to dtype
+
+
+@dataclass(eq=False)
+class State:
+    layout: Layout
+    residency: Residency
+    owner: "weakref.ref[Owner] | None" = None
+    next_id: int = 0
+    next_place: int = 0
+
+    rows: Rows | None = None  # these two come with the first row
+    sketch: Sketch | None = None
+    live: _cpu.SlotSet = NONE
+    held: _cpu.SlotSet = NONE  # beside borrowed vectors, the rows of Rows.vectors that its slots point to
+    attributes: Attributes = field(default_factory=dict)
+
+    changes: int = 0  # rows that have ever been written or removed
+    reviewed: int = 0  # how many that was when the centre was last checked
+    next_sketch: Sketch | None = None  # being made, for data that has drifted
+    resketched: int = 0  # the slots that it has
+
+    array, indexed = None, True  # as the target of a search
+
+    def __post_init__(self) -> None:
+        self.count, self.size, self.dim = self.live.end, self.live.size, self.layout.dim
+        self.ledger = self.residency.ledger
+        self.item_bytes = 4 if self.layout.dtype is None else self.layout.dtype.itemsize
+        self.selections: dict[int, Selection] = {}
+        # Not cached_property: before Python 3.12 it takes one lock for all instances, which a fork can leave held.
+        self._corpus: _cpu.Corpus | None = None
+        self._everything: Selection | None = None
+        self._order: Array | None = None
+        self._ids: Array | None = None
+        self._rewrites = Rewrites() if self.rows is None else self.rows.rewrites
+        if self.rows is not None:
+            self.rows.states.add(self)
+
+    def but(self, **changes: Any) -> "State":
+        """As dataclasses.replace, in a quarter of its time."""
+        state = State.__new__(State)
+        vars(state).update(vars(self), **changes)
+        state.__post_init__()
+        return state
+
+    def stored(self) -> tuple[Rows, Sketch]:
+        assert self.rows is not None and self.sketch is not None
+        return self.rows, self.sketch
+
+    def columns(self) -> Iterator[Column]:
+        """All that have a row for each slot. What moves rows, drops pages or counts bytes goes by this."""
+        rows, sketch = self.stored()
+        yield from rows.columns()
+        yield from sketch.columns()
+        yield from (attribute.column for attribute in self.attributes.values())
+
+    # Which rows it has
+
+    def everything(self) -> Selection:
+        if self._everything is None:
+            dense = self.size == self.count
+            self._everything = (
+                Selection(None, self.size) if dense else Selection(self.live.mask(), self.size, next(tags))
+            )
+        return self._everything
+
+    def find(self, ids: Array) -> Array:
+        """The slot of each, or -1."""
+        if self.rows is None:
+            return np.full(len(ids), -1)
+        return self.rows.ids.find(self.live, self.rows.in_use, ids, settings.threads_for())
+
+    def slots_in(self, mask: Array | None) -> Array:
+        if mask is None:
+            return np.arange(self.count)
+        return np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little").view(bool))
+
+    def order(self) -> Array | None:
+        """The live slots in insertion order, or None if that is all slots as they are."""
+        rows = self.rows
+        if self._order is None and rows is not None and (self.size < self.count or rows.places.pages.arrays):
+            slots = self.slots_in(self.everything().mask)
+            self._order = slots[np.argsort(rows.places.take(slots), kind="stable")]
+        return self._order
+
+    def ordered_slots(self) -> Array:
+        order = self.order()
+        return np.arange(self.count) if order is None else order
+
+    def ids_of(self, slots: Array) -> Array:
+        return slots if self.rows is None else self.rows.ids.column.take(slots)
+
+    def ids(self) -> Array:
+        if self._ids is None:
+            ids = self.ids_of(self.ordered_slots()).copy()
+            ids.flags.writeable = False
+            self._ids = ids
+        return self._ids[:]  # a view of a read-only array cannot be made writeable
+
+    def grouping(self, name: str) -> Grouping | None:
+        coding = coding_of(self, name, "group_by")
+        if coding.kind in ELEMENTS:
+            raise TypeError(f"group_by needs one value for each row, but attribute {name!r} holds lists")
+        if not self.size:
+            return None
+        column = self.attributes[name].column
+        return Grouping(_cpu.Groups(column.pages, coding.missing), column)
+
+    def read(self, slots: Array, threads: int) -> Array:
+        """The vectors of these slots, as stored."""
+        out = np.empty((len(slots), self.dim or 0), self.layout.dtype or FLOAT32)
+        if len(slots):
+            _cpu.read(self.on_host(), slots, out, threads)
+        return out
+
+    def nbytes(self) -> int:
+        if self.rows is None:
+            return 0
+        rows = self.rows
+        columns = {*self.columns(), rows.vectors, *(self.next_sketch.columns() if self.next_sketch else ())}
+        dictionaries = sum(attribute.coding.dictionary.nbytes for attribute in self.attributes.values())
+        borrowed = 0 if rows.borrowed is None else rows.borrowed.nbytes
+        away = self.count * (rows.vectors.row_bytes + _cpu.code_pitch(rows.dim) + _cpu.TERM_BYTES) if rows.away else 0
+        return sum(column.nbytes for column in columns) + dictionaries + rows.ids.table_bytes + borrowed + away
+
+    # As the target of a search
+
+    @property
+    def whereabouts(self) -> Whereabouts:
+        return self.residency.whereabouts
+
+    def current(self) -> "State":
+        return self
+
+    for_another_thread = current
+
+    def bad_row_error(self, row: int) -> ValueError:
+        return spoilt_index_error()
+
+    def settle(self) -> None:
+        """Moves to the device that the index was given, now."""
+        if (gpu := self.residency.home_gpu()) is not None:
+            gpu.run(lambda place: self.size and self.on_gpu(gpu, place, self.everything()), settings.threads_for())
+
+    def fresh_corpus(self) -> _cpu.Corpus:
+        if self.rows is None or self.sketch is None:
+            return bare_corpus(self.layout.metric, 0, self.dim or 0, None)
+        return self.rows.corpus(self.sketch, self.count)
+
+    def corpus(self) -> _cpu.Corpus:
+        if self._corpus is None and self.rows is not None and self.rows.away:
+            return self.fresh_corpus()  # which lacks the vectors
+        return self.on_host()
+
+    def on_host(self) -> _cpu.Corpus:
+        if self._corpus is None:
+            self.bring_home()
+            self._corpus = self.fresh_corpus()
+        return self._corpus
+
+    def bring_home(self) -> None:
+        """Gives the host the vectors and a sketch, if a GPU alone has them."""
+        if self.rows is not None:
+            self.rows.bring_home()
+
+    def before_gpu(self, gpu: Gpu) -> None:
+        if not self.residency.may_stay_on(gpu):
+            self.bring_home()
+
+    def on_gpu(self, gpu: Gpu, place: Place, selection: Selection) -> Resident:
+        return self.residency.resident(gpu, place, selection, self)
+
+    def contents(self) -> Contents:
+        rows, sketch = self.stored()
+        return Contents(
+            rows.serial,
+            sketch.serial,
+            self.count,
+            rows.in_use,
+            rows.dim,
+            self.item_bytes,
+            self._rewrites,
+            len(self.attributes),
+        )
+
+    def is_current(self) -> bool:
+        owner = self.owner() if self.owner else None
+        return owner is not None and owner.current() is self
