@@ -10,13 +10,13 @@ import os
 import numpy as np
 import pytest
 from corpora import token_embeddings
+from machines import AMX
 
 import simsearch
 from simsearch._devices.cpu import cpu
 from simsearch._devices.settings import settings
 
 CPU_KERNELS = cpu.kernels()
-AMX = "amx-int8" in CPU_KERNELS and not CPU_KERNELS["amx-int8"].obstacle
 ROWS, DIM = 1_000_000 if AMX else 200_000, 768
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import simsearch
 from simsearch._devices.cpu import cpu
-from simsearch._devices.residency import Ledger, Whereabouts
+from simsearch._devices.residency import Placement, Whereabouts
 from simsearch._devices.settings import settings
 from simsearch._planning import cost, routes
 from simsearch._timing import median_seconds
@@ -104,11 +104,10 @@ def test_auto_against_the_best_forced_choice(benchmark, note, tmp_path, monkeypa
 
 
 def test_the_cost_of_choosing(benchmark, note):
-    work, ledger = cost.Work(1, 1000, 128, 10), Ledger()
-    where = Whereabouts()
+    work, placement = cost.Work(1, 1000, 128, 10), Placement(Whereabouts())
 
     def choose():
-        return routes.choose(work, routes.ANYWHERE, where, ledger)
+        return routes.choose(work, routes.ANYWHERE, placement)
 
     benchmark.pedantic(choose, rounds=20, iterations=1000)
     note(f"choosing takes {min(timeit.repeat(choose, number=1000)) * 1e3:.2f} microseconds (target: under 2)")

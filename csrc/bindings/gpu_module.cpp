@@ -48,9 +48,9 @@ class Request {
     } else if (!scan[resident].is_none()) {
       resident_.segment.vectors = operand_of(scan[resident]).rows;
     }
-    if (!scan[own].is_none()) own_ = scan[own].cast<const Owned<OwnFilters>&>().view;
+    own_ = view_of<OwnFilters>(scan[own]);
     for (py::handle column : scan[own_keys]) resident_.own_keys.push_back(keys_of(column));
-    if (!scan[groups].is_none()) groups_ = scan[groups].cast<const Owned<Groups>&>().view;
+    groups_ = view_of<Groups>(scan[groups]);
     resident_.group_keys = keys_of(scan[group_keys]);
   }
 

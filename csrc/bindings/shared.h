@@ -50,9 +50,10 @@ struct Owned {
   py::object owners;
 };
 
+// Of an Owned, or of None, which pybind11 is slow to take for a pointer.
 template <class View>
-View view_of(const Owned<View>* owned) {
-  return owned ? owned->view : View{};
+View view_of(py::handle owned) {
+  return owned.is_none() ? View{} : owned.cast<const Owned<View>&>().view;
 }
 
 // An array on a GPU.

@@ -48,8 +48,9 @@ bool insert_ids(IdTable& table, const Pages& ids, const py::array& listed, int t
 }
 
 // The slot of each id, or -1. The table, if there is one, has the slots below `listed`.
-py::array find_ids(const IdTable* table, int64_t listed, const Pages& ids, const SlotSet& live, const py::array& wanted,
+py::array find_ids(py::handle any_table, int64_t listed, const Pages& ids, const SlotSet& live, const py::array& wanted,
                    int threads) {
+  const IdTable* table = any_table.is_none() ? nullptr : any_table.cast<const IdTable*>();
   const int64_t count = wanted.size(), unlisted = ids.view ? greater<int64_t>(0, live.end() - listed) : 0;
   py::array_t<int64_t> slots(count);
   const int64_t* id = data_of<int64_t>(wanted);

@@ -15,6 +15,8 @@ class BestGroups final : public Results {
 
   BestGroups(int queries, int64_t k, const Groups& groups) : Results(queries), k_(k), groups_(groups), kept_(queries) {}
 
+  int64_t k() const override { return k_; }
+
   float group_threshold(int query, int64_t key) override {
     std::lock_guard lock(states_[query].lock);
     const auto leader = kept_[query].by_key.find(key);

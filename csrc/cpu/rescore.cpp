@@ -46,7 +46,8 @@ void Rescorer::drop_beaten(Cutoffs& cutoffs) {
 void Rescorer::finish(Cutoffs& cutoffs) {
   drop_beaten(cutoffs);
   for (size_t i = 0; i < postponed_.size(); ++i) {
-    if (i + 1 < postponed_.size()) prefetch(corpus_.lone_vector(postponed_[i + 1].slot));
+    if (i + 1 < postponed_.size() && corpus_.count * corpus_.dim > kCachedValues)
+      prefetch(corpus_.lone_vector(postponed_[i + 1].slot));
     rescore(postponed_[i].query, postponed_[i].slot);
   }
   postponed_.clear();

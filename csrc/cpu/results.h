@@ -44,6 +44,8 @@ class Results {
   float threshold(int query) const { return states_[query].threshold.load(std::memory_order_relaxed); }
   void set_threshold(int query, float merit) { states_[query].threshold.store(merit, std::memory_order_relaxed); }
 
+  // How many it keeps for each query, or 0 if its thresholds never rise.
+  virtual int64_t k() const { return 0; }
   int64_t size(int query) const { return states_[query].size; }
   // The merit that a row of this group must reach too, in a search by groups.
   virtual float group_threshold(int, int64_t) { return -kInfinity; }
@@ -69,6 +71,8 @@ class Results {
 class BestK final : public Results {
  public:
   BestK(int queries, int64_t k, const Groups&) : Results(queries), k_(k), heaps_(queries * k) {}
+
+  int64_t k() const override { return k_; }
 
   const Hit* sorted(int query, Team& team) {
     Hit* heap = heaps_.get() + query * k_;

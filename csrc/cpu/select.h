@@ -17,6 +17,11 @@ __attribute__((noinline, cold)) void keep_lanes(const Scan& scan, unsigned lanes
   }
 }
 
+template <class V>
+SS_INLINE V without_nan(V upper) {
+  return upper < kInfinity ? upper : kInfinity;
+}
+
 // kRows rows against a vector of queries; product(r) gives row + r.
 template <int kRows, class Product>
 SS_INLINE void select_queries(const Scan& scan, int query, int row, Product product) {
@@ -33,7 +38,11 @@ SS_INLINE void select_queries(const Scan& scan, int query, int row, Product prod
   }
   if (__builtin_expect(!any, 1)) return;
   for (int r = 0; r < kRows; ++r) {
-    if (const unsigned lanes = not_below(upper[r], cutoffs)) keep_lanes(scan, lanes, upper[r], query, 1, row + r, 0);
+    if (scan.noted) {
+      const Floats noted = without_nan(upper[r]);
+      for (int i = 0; i < kLanes; ++i) scan.noted[int64_t(query + i) * scan.noted_pitch + row + r] = noted[i];
+    } else if (const unsigned lanes = not_below(upper[r], cutoffs))
+      keep_lanes(scan, lanes, upper[r], query, 1, row + r, 0);
   }
 }
 
@@ -54,7 +63,9 @@ SS_INLINE void select_rows(const Scan& scan, const QueryFactors<Floats4>& factor
   SS_UNROLL for (int r = 0; r < 4; ++r) t[r] = load<Floats4>(scan.terms + row + r * step);
   transpose(t);
   const Floats4 upper = upper_bound(products, factors, t[0], t[1], t[2], t[3], Floats4(Words4(t[3]) << 16));
-  if (const unsigned lanes = not_below(upper, scan.cutoffs[query] - Floats4{})) {
+  if (scan.noted) {
+    store(scan.noted + int64_t(query) * scan.noted_pitch + 4 * row, without_nan(upper));
+  } else if (const unsigned lanes = not_below(upper, scan.cutoffs[query] - Floats4{})) {
     keep_lanes(scan, lanes, upper, query, 0, row, step);
   }
 }

@@ -1,6 +1,9 @@
 #include "worker.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "first_block.h"
 
 namespace simsearch::cpu {
 
@@ -67,7 +70,15 @@ class Worker {
     for (int query = 0; query < queries_; ++query) pass.cutoffs.refresh(query);
     pass_ = &pass;
     kept_ = 0;
+    const int64_t k = batch_.results_.k();
+    if (std::exchange(has_scanned_, true) || !FirstBlock::pays(pass.scan.rows, k))
+      return scan_block(scanner, pass.scan, queries_, search_.team);
+    FirstBlock first(pass.scan, pass.packed.padded_count(), k);
     scan_block(scanner, pass.scan, queries_, search_.team);
+    pass.scan.noted = nullptr;
+    // Each worker starts on other queries, so that most find a threshold that another has raised.
+    const int start = int(batch_.started_.fetch_add(1) * int64_t(queries_) / batch_.threads_);
+    for (int i = 0; i < queries_; ++i) first.hand_over(pass.scan, (start + i) % queries_);
   }
 
   void scan_floats() {
@@ -112,6 +123,7 @@ class Worker {
   Rescorer rescorer_;
   std::optional<Pass> coded_, floats_;
   Pass* pass_ = nullptr;
+  bool has_scanned_ = false;
   int64_t kept_ = 0;
   int bad_blocks_ = 0, float_blocks_ = 0;
 };

@@ -32,7 +32,7 @@ class Batch {
   bool reads_gaps_;  // whether a scan of the sketch goes straight over the rows that the filter leaves out
   int64_t span_;     // the slots, or the entries of the party's list
   int64_t chunk_size_, chunks_, chunk_stride_;
-  std::atomic<int64_t> next_chunk_{0};
+  std::atomic<int64_t> next_chunk_{0}, started_{0};
   std::optional<PackedQueries> coded_, floats_;
   std::mutex floats_mutex_;
 };

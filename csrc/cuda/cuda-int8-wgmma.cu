@@ -164,6 +164,7 @@ bool has_wgmma() {
 
 void wgmma_scan(const ScanWork& work) {
   const Batch& batch = work.batch;
+  if (batch.own && batch.own_first % kTileRows) return mma_scan(work);
   const int64_t tiles = ceil_div(batch.count, kTileQueries) * work.stage.tiles;
   const int blocks = int(lesser<int64_t>(tiles, work.call.workspace.info.multiprocessors));
   const bool in_turn = batch.count <= kGroupQueries;

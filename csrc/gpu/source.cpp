@@ -43,11 +43,9 @@ int64_t Source::part_rows(bool sketch) const {
   const bool ready_made = streams(sketch) ? bool(corpus_.sketch) : resident_.sketch && !picks_rows(sketch);
   if (sketch && !ready_made) most = lesser(most, workspace.sketch_bytes() / sketch_row_bytes(corpus_.dim));
   const int64_t rows = picks_rows(sketch) ? filter_.passing : corpus_.count;
-  if (!own_ || rows <= most) return ceil_div(rows, ceil_div(rows, greater<int64_t>(most, 1)));
-  // A tile must start on a tile of the queries' own masks.
-  if (most < kTileRows)
-    throw CallDeclined("a filter for each query needs more GPU memory than simsearch.configure(gpu_memory=...) allows");
-  return most - most % kTileRows;
+  // A scan reads the queries' own masks most quickly where its tiles start on theirs.
+  if (own_ && most >= kTileRows) return lesser(rows, most - most % kTileRows);
+  return ceil_div(rows, ceil_div(rows, greater<int64_t>(most, 1)));
 }
 
 const FilterCache::Entry& Source::send_filter(bool listed) {

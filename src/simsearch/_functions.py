@@ -103,9 +103,9 @@ def explain(
         rows = target.residency.describe()
     else:
         target, against = ArrayRows(as_vectors(corpus_or_index, "corpus", single=False), "cosine"), "corpus"
-        rows = f"on {target.whereabouts.born_on or 'the host'}"
+        rows = f"on {target.residency.whereabouts.born_on or 'the host'}"
     request = Request(as_vectors(queries, "queries", target.dim, against), best, None, run)
-    return plan_of(work_of(target, request, target.size), run, target.whereabouts, target.ledger, rows)
+    return plan_of(work_of(target, request, target.size), run, target.residency, rows)
 
 
 def calibrate() -> None:

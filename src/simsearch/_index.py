@@ -173,7 +173,7 @@ class Index(Reading):
     def __getstate__(self) -> dict[str, Any]:
         state, data = self._state(), io.BytesIO()
         file.write(data, state, self._metadata, settings.threads_for())
-        return {"file": data.getvalue(), "device": "auto" if state.whereabouts.home == AUTO else self.device}
+        return {"file": data.getvalue(), "device": "auto" if state.residency.whereabouts.home == AUTO else self.device}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         def first(residency: Residency) -> tuple[State, bytes]:

@@ -16,7 +16,7 @@ from ._planning.routes import ANYWHERE, check_run
 from ._results import RangeResult, SearchResult, without_own_ids
 from ._run.executor import execute
 from ._run.queue import Queue, Source
-from ._run.request import Request, Scores, TopK, Within
+from ._run.request import Request, Scores, TopK, Within, top_k
 from ._store import file
 from ._store.state import State
 
@@ -41,15 +41,26 @@ def _is_one_id(ids: Any) -> bool:
 
 
 def _top_k(
-    state: State, queries: Any, k: Any, group_by: Any, filters: tuple[Any, ...], run: tuple[Any, ...]
+    state: State,
+    queries: Any,
+    k: Any,
+    group_by: Any,
+    where: Any,
+    mask: Any,
+    allow: Any,
+    exclude: Any,
+    device: Any,
+    kernel: Any,
+    threads: Any,
 ) -> Request:
-    wanted = as_vectors(queries, "queries", state.dim, "the index")
     if group_by is not None and not isinstance(group_by, str):
         raise TypeError(f"group_by must be an attribute's name, but got {group_by!r}")
-    conditions = read_filter(*filters)
-    how = ANYWHERE if run[2] is None and run[0] == "auto" == run[1] else check_run(*run)
-    return tuple.__new__(
-        Request, (wanted, TopK(k if type(k) is int and k > 0 else check_count(k, "k")), conditions, how, group_by)
+    return Request(
+        as_vectors(queries, "queries", state.dim, "the index"),
+        top_k(k if type(k) is int else check_count(k, "k")),
+        None if where is mask is allow is exclude is None else read_filter(where, mask, allow, exclude),
+        ANYWHERE if threads is None and device == "auto" == kernel else check_run(device, kernel, threads),
+        group_by,
     )
 
 
@@ -98,7 +109,7 @@ class Reading:
         """
         source = self._source or self._open_source()
         state = source.current()
-        request = _top_k(state, queries, k, group_by, (where, mask, allow, exclude), (device, kernel, threads))
+        request = _top_k(state, queries, k, group_by, where, mask, allow, exclude, device, kernel, threads)
         found: SearchResult = self._queue.search(source, state, request)
         return found if type(queries) is np.ndarray else _like(queries, found)
 
@@ -118,9 +129,7 @@ class Reading:
     ) -> SearchResult:
         """As `search`, without blocking the event loop. Do not change the arguments until it returns."""
         source = self._source or self._open_source()
-        request = _top_k(
-            source.current(), queries, k, group_by, (where, mask, allow, exclude), (device, kernel, threads)
-        )
+        request = _top_k(source.current(), queries, k, group_by, where, mask, allow, exclude, device, kernel, threads)
         found: SearchResult = await self._queue.submit(source, request)
         return found if type(queries) is np.ndarray else _like(queries, found)
 

@@ -12,10 +12,10 @@ from simsearch import _cpu
 from simsearch._cli import main
 from simsearch._devices.cpu import cpu
 from simsearch._devices.names import DeviceName, Kernel
-from simsearch._devices.residency import Ledger, Whereabouts
+from simsearch._devices.residency import Placement, Whereabouts
 from simsearch._planning import calibration, cost, explain, profiles, routes
 from simsearch._planning.cost import Rates, Work
-from simsearch._run.arrays import ArrayRows
+from simsearch._run.arrays import placement_of
 
 CPU_KERNELS = cpu.kernels()
 
@@ -42,7 +42,7 @@ def fake(monkeypatch):
     for module in (routes, explain):
         monkeypatch.setattr(module, "gpu_started", lambda: gpu.started)
     monkeypatch.setattr(routes, "device_named", lambda name: cpu if name.kind == "cpu" else gpu)
-    monkeypatch.setattr(ArrayRows, "ledger", Ledger())
+    monkeypatch.setattr(placement_of(None), "missed", 0.0)
     with configured(profile="default", threads=2):
         yield gpu
 
@@ -68,7 +68,9 @@ def test_the_reference_profiles_times_are_the_studys():
 def test_a_pinned_crossover_governs_single_queries_on_the_host(fake):
     with configured(crossover_dim=500):
         assert (plan(1, 10**7, 499).device, plan(1, 5, 500).device, plan(2, 5, 500).device) == ("cpu", "cuda", "cpu")
-        assert routes.choose(Work(1, 5, 4, 1), routes.ANYWHERE, Whereabouts(born_on=fake.name), Ledger()).device is fake
+        assert (
+            routes.choose(Work(1, 5, 4, 1), routes.ANYWHERE, Placement(Whereabouts(born_on=fake.name))).device is fake
+        )
 
 
 def test_the_environment_configures_too():
@@ -86,8 +88,8 @@ def test_a_gpu_is_started_only_for_work_that_pays_for_it(fake):
 
 
 def test_an_index_moves_once_its_work_has_paid_for_the_copy(fake):
-    work, ledger = Work(1, 10**6, 768, 10, indexed=True), Ledger()
-    chosen = [routes.choose(work, routes.ANYWHERE, Whereabouts(), ledger).device for _ in range(200)]
+    work, placement = Work(1, 10**6, 768, 10, indexed=True), Placement(Whereabouts())
+    chosen = [routes.choose(work, routes.ANYWHERE, placement).device for _ in range(200)]
     on_cpu = chosen.index(fake) * cost.on_cpu(profiles.DEFAULT, work, 2).seconds
     assert on_cpu == pytest.approx(cost.setup_seconds(profiles.DEFAULT, work, False), rel=0.1)
     assert cpu not in chosen[chosen.index(fake) :]

@@ -100,10 +100,10 @@ def test_within_any_budget(gpu, budget):
 
 
 def test_groups_and_own_filters_survive_an_overflow(gpu):
-    q, x = map(np.abs, draw("copies", 3 if is_emulated(gpu) else 200, 40_000, 1))
+    q, x = map(np.abs, draw("copies", 5 if is_emulated(gpu) else 200, 60_000, 1))
     index = Index(x, ids=np.arange(len(x))[::-1], attributes={"a": np.arange(len(x)) // 3})
     options = {"k": 2, "group_by": "a", "exclude": each(np.arange(len(q)))}
-    with configured(gpu_memory=4_700_000), counting(gpu) as counted:
+    with configured(gpu_memory=6_800_000), counting(gpu) as counted:
         same_bits(index.search(q, device=gpu, **options), index.search(q, device="cpu", **options))
     assert counted["retries"] > 0
 

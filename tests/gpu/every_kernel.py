@@ -5,6 +5,7 @@ import cupy
 import numpy as np
 
 import simsearch
+from simsearch import _cuda, each
 
 random = np.random.default_rng(0)
 kernels = [name for name in simsearch.kernels() if name.startswith("cuda")]
@@ -12,19 +13,39 @@ kernels = [name for name in simsearch.kernels() if name.startswith("cuda")]
 
 def check(found, expected):
     for ours, theirs in zip(found, expected, strict=True):
-        assert np.array_equal(cupy.asnumpy(ours), theirs)
+        assert np.array_equal(cupy.asnumpy(ours), theirs, equal_nan=True)
 
 
 for dim, dtype, metric in [(36, np.float32, "cosine"), (132, np.float16, "l2"), (5, np.int8, "dot")]:
     x = (3 * random.standard_normal((2300, dim))).astype(dtype)
     x[5], x[100:140] = 0, x[99]
-    on_cpu, index = (simsearch.Index(x, metric=metric, device=device) for device in ("cpu", "cuda"))
+    columns = {"a": np.arange(2300) // 7, "tags": [[i % 3, i % 5] for i in range(2300)]}
+    on_cpu, index = (simsearch.Index(x, attributes=columns, metric=metric, device=device) for device in ("cpu", "cuda"))
     for both in (on_cpu, index):
         both.upsert(x[:3], ids=[7, 8, -1])
+        both.search(x[0], group_by="a")
+        both.upsert(x[3:5], ids=[9, 10])  # into slots that are used again
     for kernel in kernels:
         for queries, k, filters in [(1, 5, {}), (6, 70, {"allow": range(0, 2300, 9)}), (70, 3, {})]:
             q = x[99 : 99 + queries]
             check(index.search(q, k, kernel=kernel, **filters), on_cpu.search(q, k, **filters))
+    for kernel, queries, k, group_by in [
+        ("cuda-int8", 2, 5, "a"),
+        ("cuda-int8", 9, 5, None),
+        ("cuda-int8", 70, 600, "a"),
+        ("cuda-tiled", 40, 3, None),
+        ("cuda-int8-mma", 9, 3, None),
+    ]:
+        own = np.arange(queries)
+        where = {"$or": [{"a": {"$gt": each(5 * own)}}, {"a": [1, 3], "tags": each(own % 5)}]}
+        options = {
+            "where": where,
+            "exclude": each(own),
+            "mask": each(own[:, None] != np.arange(2301) % 9),
+            "group_by": group_by,
+        }
+        check(index.search(x[:queries], k, kernel=kernel, **options), on_cpu.search(x[:queries], k, **options))
+    check([index.score(x[:3], range(40))], [on_cpu.score(x[:3], range(40))])
     for rows in (x, cupy.asarray(x)):
         found = simsearch.topk(x[4:7], rows, 1100, metric=metric, kernel="cuda-int8")
         check(found, simsearch.topk(x[4:7], x, 1100, metric=metric, device="cpu"))
@@ -40,4 +61,16 @@ for dim, dtype, metric in [(36, np.float32, "cosine"), (132, np.float16, "l2"), 
 x = random.standard_normal((110_000, 272), dtype=np.float32)
 for q, rows in [(x[:130], x[:40_000]), (x[:6], x)]:
     check(simsearch.topk(q, cupy.asarray(rows), 3, kernel="cuda-int8"), simsearch.topk(q, rows, 3, device="cpu"))
+
+# Streaming, rescoring on the host, and the retry after an overflow.
+x = random.standard_normal((2500, 256), dtype=np.float32)
+for budget, rows, vectors in [(1, "no room", x), (2, "their sketch", x), (5, "on cuda", np.ones((45_000, 1)))]:
+    simsearch.configure(gpu_memory=budget << 20)
+    q, retries = vectors[:7], _cuda.counters()["retries"]
+    with simsearch.Index(vectors, attributes={"a": np.arange(len(vectors)) % 50}, device="cuda") as index:
+        assert rows in simsearch.explain(q, index).rows
+        for options in ({}, {"allow": range(0, 2500, 2)}, {"group_by": "a", "exclude": each(range(7))}):
+            check(index.search(q, 5, **options), index.search(q, 5, device="cpu", **options))
+        check(simsearch.topk(q, vectors, 5, device="cuda"), simsearch.topk(q, vectors, 5, device="cpu"))
+assert _cuda.counters()["retries"] > retries
 print("every kernel ran:", *kernels)

@@ -1,5 +1,6 @@
 """Searches beside a writer."""
 
+import itertools
 import os
 import threading
 import time
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from corpora import gaussian
 
-from simsearch import Index
+from simsearch import Filter, Index, each
 from simsearch._store import upkeep
 
 pytestmark = pytest.mark.large
@@ -103,3 +104,47 @@ def test_writers_never_hand_out_one_id_twice():
     with ThreadPoolExecutor(4) as pool:
         ids = list(pool.map(lambda i: index.add([i, 1, 2, 3])[0], range(800)))
     assert sorted(ids) == list(range(800)) and index.get(ids)[:, 0].tolist() == list(range(800))
+
+
+def test_no_answer_holds_a_row_of_another_tenant(device):
+    """A row's first value is its tenant, so a score tells whose the row was in the state that was searched."""
+    random, tenants = np.random.default_rng(0), np.arange(6000) % 6 + 1
+
+    def rows(owners):
+        return np.column_stack([owners, random.standard_normal((len(owners), 255))]).astype(np.float32)
+
+    index = Index(
+        rows(tenants), attributes={"tenant": tenants, "name": tenants.astype(str)}, metric="dot", device=device
+    )
+    query, deadline = np.eye(256, dtype=np.float32)[0], time.monotonic() + SECONDS
+    prepared = {tenant: Filter({"name": str(tenant)}) for tenant in range(1, 7)}
+
+    def write():
+        for turn in itertools.count():
+            ids, owners = random.choice(200, 8, replace=False), random.integers(1, 7, 8)
+            with index.transaction():
+                index.upsert(rows(owners), ids=ids)
+                index.set_attributes(ids, {"tenant": owners, "name": owners.astype(str)})
+            if turn % 50 == 0:
+                index.optimize()
+            if time.monotonic() > deadline:
+                return turn
+
+    def read(number):
+        for turn in itertools.count():
+            own = 1 + (number + turn) % 6
+            if number % 4 == 0:
+                wanted = np.arange(1, 7)
+                assert (index.search([query] * 6, where={"tenant": each(wanted)}).scores == wanted[:, None]).all()
+            elif number % 4 == 1:
+                with index.snapshot() as snapshot:
+                    mask = np.array(snapshot.get_attributes(snapshot.ids)["tenant"]) == own
+                    assert (snapshot.get(snapshot.search(query, mask=mask).ids)[:, 0] == own).all()
+            else:
+                assert (index.search(query, where=prepared[own] if number % 2 else {"tenant": own}).scores == own).all()
+            if time.monotonic() > deadline:
+                return turn
+
+    with ThreadPoolExecutor(9) as pool:
+        writer, readers = pool.submit(write), [pool.submit(read, number) for number in range(8)]
+        assert min(reader.result() for reader in readers) > 3 and writer.result() > 10

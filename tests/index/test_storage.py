@@ -1,11 +1,13 @@
 """Saving and loading, through crashes, full disks and damaged files."""
 
 import errno
+import io
 import os
 import pickle
 import struct
 import tracemalloc
 import zlib
+from datetime import datetime, timezone
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,10 @@ from simsearch._store import sections
 
 VERSION_1 = Path(__file__).with_name("version-1.simsearch")
 
+VERSION_2 = Path(__file__).with_name("version-2.simsearch")
+JSON_PIECES = [b"null", b"1", b"-", b"1.5", b"true", b'""', b"[", b"]", b"[]", b"{}", b",", b"9" * 30]
+BOTH_VERSIONS = pytest.mark.parametrize("saved", [VERSION_1, VERSION_2], ids=["version 1", "version 2"])
+
 
 def version_1_vectors():
     return ((np.arange(40 * 6).reshape(40, 6) ** 2 * 37 % 101 - 40) / 8).astype(np.float16)
@@ -34,6 +40,84 @@ def test_a_version_1_file_opens_whole(device, mmap):
     same_bits([index.get(ids)], [x[1:]])
     check_top_k(index.search(x, 3), x, x[1:], 3, "l2", ids=ids)
     assert index.add(x[0]).tolist() == [101]
+
+
+def version_2_attributes():
+    return {
+        "count": [-(2**63), None, 2**63 - 1] * 2,
+        "price": [0.5, -np.inf, None] * 2,
+        "new": [True, None, False] * 2,
+        "name": ["a", "ü\ud800", None] * 2,
+        "made": [datetime(1960, 1, 2, 3, 4, 5, 6), None, None] * 2,
+        "sent": [None, datetime(2024, 1, 1, tzinfo=timezone.utc), None] * 2,
+        "tags": [["x", "y"], [], None] * 2,
+        "codes": [[7], None, [1, 1]] * 2,
+        "unset": [None] * 6,
+    }
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_version_2_file_opens_whole(device, mmap):
+    index, x, ids = (
+        Index.load(VERSION_2, mmap=mmap, verify=True, device=device),
+        version_1_vectors()[:6],
+        9 - np.arange(6),
+    )
+    assert (index.metric, index.dim, index.metadata, index.ids.tolist()) == ("dot", 6, b"version 2", ids.tolist())
+    assert index.get_attributes(ids) == version_2_attributes()
+    check_top_k(index.search(x, 3, where={"tags": {"$ne": "x"}}), x, x, 3, "dot", np.arange(6) % 3 > 0, ids)
+    assert index.add(x[0], attributes={"name": ["a"]}).tolist() == [10] and index.count({"name": "a"}) == 3
+
+
+def test_a_pickle_of_version_1_opens_whole():
+    index = pickle.loads(VERSION_1.with_suffix(".pickle").read_bytes())
+    assert (index.metadata, len(index)) == (b"version 1", 39)
+    same_bits(index.search(version_1_vectors()), Index.load(VERSION_1).search(version_1_vectors()))
+
+
+def with_sections(change):
+    """The file of version 2, with other sections and good checksums."""
+    with VERSION_2.open("rb") as file:
+        reader, out = sections.Reader(file, False), io.BytesIO()
+        parts = {name: bytearray(reader.read(name)) for name in reader._sections}
+    change(parts)
+    sections.write_sections(out, reader.header, {name: [part] for name, part in parts.items()})
+    return bytearray(out.getvalue())
+
+
+def test_a_later_section_is_passed_over_only_if_it_says_so(tmp_path):
+    data = with_sections(lambda parts: parts.update(later=b"something"))
+    with pytest.raises(FormatError, match=r"section 'later'.*upgrade"):
+        load_bytes(data, tmp_path)
+    data[data.index(b"later") + 28] = 1
+    struct.pack_into("<I", data, 52, zlib.crc32(data[128 : 128 + 320]))
+    struct.pack_into("<I", data, 124, zlib.crc32(data[:124]))
+    assert load_bytes(data, tmp_path).get_attributes(range(9, 3, -1)) == version_2_attributes()
+
+
+@settings(max_examples=25 * settings().max_examples)
+@given(
+    name=st.sampled_from(["keys", "attributes", "attributes", "ids", "centre", "terms", "codes", "vectors"]),
+    edits=st.lists(
+        st.tuples(st.integers(0, 999), st.integers(0, 8), st.binary(max_size=8) | st.sampled_from(JSON_PIECES)),
+        max_size=3,
+    ),
+    mmap=st.booleans(),
+)
+def test_fuzzed_sections_with_good_checksums_are_refused_or_work(name, edits, mmap, tmp_path):
+    def edit(parts):
+        for at, size, replacement in edits:
+            at %= len(parts[name]) + 1
+            parts[name][at : at + (size if name == "attributes" or size == 8 else len(replacement))] = replacement
+
+    try:
+        index = load_bytes(with_sections(edit), tmp_path, mmap=mmap)
+    except FormatError:
+        return
+    held = index.get_attributes(index.ids)
+    assert pickle.loads(pickle.dumps(index)).get_attributes(index.ids) == held
+    for column, values in held.items():
+        assert index.count({column: {"$exists": False}}) == values.count(None)
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -150,9 +234,10 @@ def load_bytes(data, folder, **options):
     return Index.load(folder / "index", **options)
 
 
+@BOTH_VERSIONS
 @pytest.mark.parametrize("mmap", [False, True])
-def test_every_truncation_and_every_flipped_byte_is_refused(mmap, tmp_path):
-    data = VERSION_1.read_bytes()
+def test_every_truncation_and_every_flipped_byte_is_refused(saved, mmap, tmp_path):
+    data = saved.read_bytes()
     for at in range(len(data)):
         with pytest.raises(FormatError, match=r"cannot load .*index: it is (truncated|empty)"):
             load_bytes(data[:at], tmp_path, mmap=mmap)
@@ -238,3 +323,18 @@ def test_a_path_that_ends_in_a_slash_is_refused(tmp_path):
     with pytest.raises(IsADirectoryError, match="names a folder"):
         Index([[1.0]]).save(f"{tmp_path}/missing/")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_pipe_is_refused(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(OSError, match="pipe is not a regular file"):
+        Index.load(tmp_path / "pipe")
+
+
+def test_saving_over_a_file_keeps_its_owner_where_that_is_allowed(tmp_path):
+    path = tmp_path / "index"
+    path.touch()
+    owner = (1234, 5678) if os.geteuid() == 0 else (os.geteuid(), os.getgroups()[-1])
+    os.chown(path, *owner)
+    Index([[1.0]]).save(path)
+    assert (path.stat().st_uid, path.stat().st_gid) == owner

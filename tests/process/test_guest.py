@@ -221,6 +221,16 @@ def test_threads_follow_the_limits(setup, env, workers):
     assert int(run_python(code, env=env)) == workers
 
 
+def test_a_huge_count_of_threads_is_capped():
+    workers = run_python(with_data("""
+        import os
+        before = len(os.listdir("/proc/self/task"))
+        assert (simsearch.topk(x[:2000], x, threads=10**6, device="cpu").ids[:40] == expected).all()
+        print(len(os.listdir("/proc/self/task")) - before)
+    """))  # fmt: skip
+    assert int(workers) < max(16, 2 * os.cpu_count())
+
+
 @pytest.mark.parametrize(
     ("groups", "files", "quota"),
     [

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import json
 
-from .._devices.residency import Ledger, Whereabouts
+from .._devices.residency import Placement, Whereabouts
 from .._devices.settings import settings
 from .._inputs.checks import check_count
 from .._inputs.dtypes import STORABLE
@@ -35,6 +35,6 @@ def run(arguments: argparse.Namespace) -> int:
     k = min(check_count(arguments.k, "-k"), rows)
     work = Work(queries, rows, dim, k, STORABLE[arguments.dtype].itemsize, arguments.index)
     run = check_run(arguments.device, arguments.kernel, arguments.threads)
-    plan = plan_of(work, run, Whereabouts(), Ledger(), "on the host")
+    plan = plan_of(work, run, Placement(Whereabouts()), "on the host")
     print(json.dumps(dataclasses.asdict(plan)) if arguments.format == "json" else plan)
     return 0

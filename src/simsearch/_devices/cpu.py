@@ -29,12 +29,12 @@ class Cpu:
     def top_k(
         self, route: Route, target: Target, selection: Selection, queries: Vectors, k: int
     ) -> tuple[Any, Any, int]:
-        mask, passing, _, own, grouping = selection
+        own, grouping = selection.own, selection.grouping
         return _cpu.top_k(
             target.on_host(),
-            on_host(queries),
-            mask,
-            passing,
+            queries if type(queries) is np.ndarray else on_host(queries),
+            selection.mask,
+            selection.passing,
             own and own.programs,
             route.kernel.number,
             route.threads,
@@ -45,7 +45,7 @@ class Cpu:
     def within(
         self, route: Route, target: Target, selection: Selection, queries: Vectors, threshold: float, limit: int
     ) -> tuple[Array, Array, Array]:
-        mask, passing, _, own, _ = selection
+        mask, passing, own = selection.mask, selection.passing, selection.own
         corpus, programs, kernel = target.on_host(), own and own.programs, route.kernel.number
         return _cpu.range_search(
             corpus, on_host(queries), mask, passing, programs, kernel, route.threads, threshold, limit

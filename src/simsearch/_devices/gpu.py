@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -117,7 +118,8 @@ class Gpu:
             corpus, rows, has_vectors, own_keys, group_keys, _alive = target.on_gpu(self, place, selection)
             if needs_vectors and not has_vectors:
                 raise _NoVectorsError
-            mask, passing, tag, own, grouping = selection
+            mask, passing, tag = selection.mask, selection.passing, selection.tag
+            own, grouping = selection.own, selection.grouping
             programs, groups, kernel = own and own.programs, grouping and grouping.groups, route.kernel.number
             return search(
                 place,
@@ -173,7 +175,7 @@ class Gpu:
         try:
             self._search(route, target, selection, self._sent(queries), search, needs_vectors=True)
         except _NoVectorsError:  # the host does all rescoring for such an index
-            return cpu.scores(route._replace(kernel=cpu.best_kernel(False)), target, selection, queries, slots)
+            return cpu.scores(replace(route, kernel=cpu.best_kernel(False)), target, selection, queries, slots)
         return out
 
     def pairs(self, route: Route, a: Vectors, b: Vectors, atomic: bool) -> Any:

@@ -1,6 +1,7 @@
 """What every device can do, and what it is given to do it with."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from .. import _cpu
@@ -38,8 +39,9 @@ class Grouping(NamedTuple):
     column: Keys
 
 
-class Selection(NamedTuple):
-    """The slots that a search is over."""
+@dataclass(slots=True)
+class Selection:
+    """The slots that a search is over. It is never changed."""
 
     mask: Array | None  # packed; None for all of them
     passing: int
@@ -82,7 +84,8 @@ class Target(Protocol):
     def on_gpu(self, gpu: Any, place: Place, selection: Selection) -> Resident: ...
 
 
-class Route(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Route:
     device: "Device"
     kernel: Kernel
     threads: int

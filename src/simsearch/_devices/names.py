@@ -1,6 +1,7 @@
 """What devices and kernels are called."""
 
 import re
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 VENDORS = ("cuda", "hip")
@@ -33,7 +34,8 @@ def parse_device(device: Any) -> DeviceName:
     return DeviceName(match[1] or match[2], None if match[3] is None else int(match[3]))
 
 
-class Kernel(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Kernel:
     name: str
     number: int  # in its module's table
     sketch: bool

@@ -32,21 +32,22 @@ class Mirrored(Protocol):
         """With the columns as they are now, and so also with the rows of later states."""
 
 
-class Ledger:
-    """The time that a GPU would have saved so far. It is set up once that pays for the setting up, so no run of calls
-    takes more than about twice the best time in hindsight."""
+class Placement:
+    """Where some rows are, and what it has cost that they are not on a GPU."""
 
-    __slots__ = ("missed",)
-
-    def __init__(self) -> None:
+    def __init__(self, whereabouts: Whereabouts) -> None:
+        self.whereabouts = whereabouts
+        # The seconds that a GPU would have saved so far. It is set up once that pays for the setting up, so no run of
+        # calls takes more than about twice the best time in hindsight.
         self.missed = 0.0
 
 
-class Residency:
+class Residency(Placement):
+    """Of an index."""
+
     def __init__(self, home: DeviceName) -> None:
-        self.whereabouts = Whereabouts(home)
+        super().__init__(Whereabouts(home))
         self.mirror: Mirror | None = None
-        self.ledger = Ledger()
 
     def home_gpu(self) -> Gpu | None:
         """The one that it was given. Raises DeviceError."""

@@ -202,4 +202,5 @@ def select(rows: Selectable, conditions: Conditions, queries: int, threads: int)
     if not conditions.lengths:
         return _shared(rows, conditions, threads)
     conditions.check_queries(queries)
-    return _shared(rows, conditions, threads)._replace(own=_own(rows, conditions, queries))
+    shared = _shared(rows, conditions, threads)
+    return Selection(shared.mask, shared.passing, shared.tag, _own(rows, conditions, queries))

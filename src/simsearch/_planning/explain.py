@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from .._devices.backends import gpu_started
-from .._devices.residency import Ledger, Whereabouts
+from .._devices.residency import Placement
 from . import routes
 from .cost import Work, setup_seconds
 
@@ -61,9 +61,9 @@ def _crossover(work: Work, threads: int) -> int | None:
     return high
 
 
-def plan_of(work: Work, run: routes.Run, where: Whereabouts, ledger: Ledger, rows: str) -> Plan:
-    route = routes.choose(work, run, where, ledger, record=False)
-    work = routes.placed(work, where)
+def plan_of(work: Work, run: routes.Run, placement: Placement, rows: str) -> Plan:
+    route = routes.choose(work, run, placement, record=False)
+    work = routes.placed(work, placement.whereabouts)
     expected, profile = routes.forecast(work, route.threads), routes.profile()
     return Plan(
         device=str(route.device.name),

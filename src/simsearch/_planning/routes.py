@@ -2,6 +2,7 @@
 
 import functools
 import os
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._devices.backends import (
@@ -16,7 +17,7 @@ from .._devices.backends import (
 from .._devices.cpu import cpu
 from .._devices.interface import Device, Route
 from .._devices.names import AUTO, CPU, PAIR_KERNELS, DeviceName, parse_device
-from .._devices.residency import Ledger, Whereabouts
+from .._devices.residency import Placement, Whereabouts
 from .._devices.settings import settings
 from .._errors import CallDeclinedError, DeviceError, warn_once, warned
 from .._inputs.checks import check_count
@@ -24,8 +25,9 @@ from . import cost, profiles
 from .cost import Estimate, Profile, Work
 
 
-class Run(NamedTuple):
-    """What the caller asks for."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Run:
+    """What the caller asks for. `check_run` gives one object for equal arguments, so it is quick to look up."""
 
     device: DeviceName = AUTO
     kernel: str = "auto"
@@ -49,6 +51,8 @@ def _checked_run(device: str, kernel: str, threads: int | None, for_pairs: bool)
     named, implied = parse_device(device), device_of_kernel(kernel, for_pairs)
     if "auto" not in (named.kind, implied) and named.kind != implied:
         raise ValueError(f"kernel {kernel!r} runs on {implied}, but device is {device!r}")
+    if (named, kernel, threads) == (AUTO, "auto", None):
+        return ANYWHERE
     return Run(DeviceName(implied) if named == AUTO else named, "auto" if kernel in PAIR_KERNELS else kernel, threads)
 
 
@@ -116,7 +120,8 @@ def _gpu_reason(work: Work, expected: Forecast) -> str:
     return "a batch goes to the GPU in the reference profile"
 
 
-class _Plan(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Plan:
     """What does not depend on the calls before this one."""
 
     route: Route
@@ -155,18 +160,18 @@ def _plan(work: Work, run: Run, where: Whereabouts, threads: int, paid: bool) ->
         return _Plan(_route(cpu, expected, threads, f"the GPU cannot run: {error}"), failure=error.with_traceback(None))
 
 
-def choose(work: Work, run: Run, where: Whereabouts, ledger: Ledger, record: bool = True) -> Route:
+def choose(work: Work, run: Run, placement: Placement, record: bool = True) -> Route:
     """Without `record`, nothing is noted or warned of."""
     threads = settings.threads_for(run.threads)
-    route, gain, setup, failure = _plan(work, run, where, threads, False)
-    if setup:
-        if ledger.missed + gain >= setup:
-            route, _, _, failure = _plan(work, run, where, threads, True)
+    plan = _plan(work, run, placement.whereabouts, threads, False)
+    if plan.setup:
+        if placement.missed + plan.gain >= plan.setup:
+            plan = _plan(work, run, placement.whereabouts, threads, True)
         elif record:
-            ledger.missed += gain
-    if failure and record:
-        warn_once(f"simsearch is using the CPU, because {failure}")
-    return route
+            placement.missed += plan.gain
+    if plan.failure and record:
+        warn_once(f"simsearch is using the CPU, because {plan.failure}")
+    return plan.route
 
 
 def on_cpu(work: Work, where: Whereabouts, threads: int) -> Route:

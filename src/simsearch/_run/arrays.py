@@ -1,5 +1,6 @@
 """The caller's array as the target of a one-shot call."""
 
+import functools
 from types import MappingProxyType
 from typing import Any
 
@@ -9,18 +10,21 @@ from .. import _cpu
 from .._devices.gpu import Gpu
 from .._devices.interface import Place, Resident, Selection, bare_corpus
 from .._devices.names import DeviceName
-from .._devices.residency import Ledger, Whereabouts
+from .._devices.residency import Placement, Whereabouts
 from .._inputs.arrays import DeviceArray, Vectors, bad_row_error, item_bytes, on_host, row_count
 from .._inputs.dtypes import Array
 
-_ON_HOST = Whereabouts()
+
+@functools.cache
+def placement_of(gpu: tuple[str, int] | None) -> Placement:
+    """Of all one-shot calls whose arrays are there."""
+    return Placement(Whereabouts(born_on=DeviceName(*gpu) if gpu else None))
 
 
 class ArrayRows:
     """Its ids are its row numbers."""
 
     indexed = False
-    ledger = Ledger()  # of all one-shot calls
     attributes: Any = MappingProxyType({})
 
     def __init__(
@@ -37,7 +41,7 @@ class ArrayRows:
         self.dim, self.item_bytes = vectors.shape[-1], item_bytes(vectors)
         self.array = vectors if isinstance(vectors, DeviceArray) else None
         on_gpu = beside if isinstance(beside, DeviceArray) else self.array
-        self.whereabouts = _ON_HOST if on_gpu is None else Whereabouts(born_on=DeviceName(*on_gpu.device))
+        self.residency = placement_of(None if on_gpu is None else on_gpu.device)
         self.selections: dict[int, Selection] = {}
 
     def everything(self) -> Selection:

@@ -1,5 +1,6 @@
 """The executor: it selects the rows, plans, runs the request on a device, and falls back."""
 
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,7 +10,7 @@ from .._devices.interface import Route, Selection
 from .._devices.settings import settings
 from .._errors import BadRowError, DeviceError
 from .._filters.selection import select
-from .._inputs.arrays import bad_row_error
+from .._inputs.arrays import bad_row_error, row_count
 from .._planning import routes
 from .._planning.cost import Work
 from .._store.state import State
@@ -27,16 +28,15 @@ def work_of(target: Searched, request: Request, rows: int) -> Work:
 
 
 def prepare(target: Searched, request: Request) -> Prepared:
-    queries, _, conditions, run, group_by = request
-    if conditions is None:
+    if request.conditions is None:
         selection = target.everything()
     else:
-        count = queries.shape[0] if queries.ndim == 2 else 1
-        selection = select(target, conditions, count, settings.threads_for(run.threads))
-    if group_by is not None:
-        selection = selection._replace(grouping=target.grouping(group_by))
+        threads = settings.threads_for(request.run.threads)
+        selection = select(target, request.conditions, row_count(request.queries), threads)
+    if request.group_by is not None:
+        selection = replace(selection, grouping=target.grouping(request.group_by))
     work = work_of(target, request, selection.passing)
-    return selection, work, routes.choose(work, run, target.whereabouts, target.ledger)
+    return selection, work, routes.choose(work, request.run, target.residency)
 
 
 def complete(target: Searched, request: Request, prepared: Prepared) -> Any:
@@ -54,7 +54,7 @@ def complete(target: Searched, request: Request, prepared: Prepared) -> Any:
                     routes.give_up(route, error)
             else:  # so the rows stay where they are
                 target, selection = ArrayRows(np.empty((0, work.dim)), "dot"), Selection(None, selection.passing)
-            route = routes.on_cpu(work, target.whereabouts, route.threads)
+            route = routes.on_cpu(work, target.residency.whereabouts, route.threads)
         return collector.collect(route, target, selection, queries)
     except BadRowError as error:
         of_corpus, row = error.args

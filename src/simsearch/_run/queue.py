@@ -12,6 +12,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .._devices.cpu import cpu
@@ -47,7 +48,7 @@ class _Ticket:
 
     def __init__(self, source: Source, request: Request, future: "asyncio.Future[Any] | None") -> None:
         if isinstance(request.queries, DeviceArray):  # on the caller's thread, and so after the work on its stream
-            request = request._replace(queries=request.queries.to_host())
+            request = replace(request, queries=request.queries.to_host())
         self.source, self.request, self.future = source.for_another_thread(), request, future
         self.kind: Hashable = merging.kind_of(request)
         self.answer: Any = None
@@ -109,6 +110,8 @@ class _Line:
                     self._server = server
 
     def _serve(self) -> None:
+        with self._starting:  # which its starter holds until it has noted it
+            self._server = threading.current_thread()
         while True:
             try:
                 if not self._waiting:
@@ -189,7 +192,7 @@ class Queue:
         if conditions is not None:
             known = state.selections.get(conditions.serial)
             rows = known.passing if known else conditions.most_rows(rows)
-        route = routes.choose(work_of(state, request, rows), request.run, state.whereabouts, state.ledger, False)
+        route = routes.choose(work_of(state, request, rows), request.run, state.residency, False)
         if (
             self._small.is_own_thread()
             or sys.is_finalizing()

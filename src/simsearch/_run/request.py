@@ -1,11 +1,14 @@
 """What every public search becomes."""
 
+import functools
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from .._devices.interface import Route, Selection, Target
 from .._errors import TooManyResultsError
 from .._filters.filter import Conditions
 from .._inputs.arrays import Vectors
+from .._inputs.checks import check_count
 from .._inputs.dtypes import Array
 from .._planning.routes import Run
 from .._results import RangeResult, SearchResult
@@ -20,7 +23,8 @@ class Collector(Protocol):
     def collect(self, route: Route, target: Target, selection: Selection, queries: Vectors) -> Any: ...
 
 
-class Request(NamedTuple):
+@dataclass(slots=True)
+class Request:
     queries: Vectors
     collector: Collector
     conditions: Conditions | None
@@ -48,6 +52,11 @@ class TopK:
         if longest < k and queries.shape[0]:
             scores, ids = _narrowed(scores, longest), _narrowed(ids, longest)
         return tuple.__new__(SearchResult, (scores, ids))
+
+
+@functools.lru_cache(maxsize=1024)
+def top_k(k: int) -> TopK:
+    return TopK(check_count(k, "k"))
 
 
 class Within(NamedTuple):

@@ -108,7 +108,7 @@ def _read_codings(text: bytes) -> list[Coding]:
             free = type(missing) is int and (
                 LOWEST <= missing <= HIGHEST if kind is Kind.INTEGER else missing == LOWEST
             )
-            if type(name) is not str or not free or number >= MOST_ATTRIBUTES:
+            if type(name) is not str or name.startswith("$") or not free or number >= MOST_ATTRIBUTES:
                 raise ValueError
             codings.append(Coding(name, number, kind, missing, Dictionary(_checked_values(kind, entry["values"]))))
         if len({coding.name for coding in codings}) < len(codings):

@@ -8,6 +8,7 @@ from .column import Column
 
 # A lookup lists this share of the slots, or this many for each id that it seeks, and reads through the rest.
 _PIECES, _LEAST_PIECE, _SLOTS_PER_ID = 16, 1 << 14, 64
+_ALL = 2**62
 
 
 def refuse_repeats(ids: Array) -> None:
@@ -38,11 +39,15 @@ class Ids:
         table = self._table
         return table.entries.nbytes if table else 0
 
-    def wrote(self, slots: Array, threads: int) -> None:
-        """After the column has their ids, and before any state has them."""
+    def wrote(self, slots: Array, in_use: int, threads: int) -> None:
+        """After the column has their ids, and before any state has them. `in_use` is as for `find`, so far."""
         table = self._table
-        if table is not None and not table.entries.insert(self.column.pages, slots, threads):
+        if table is None:
+            return
+        if not table.entries.insert(self.column.pages, slots, threads):
             self._table = None  # it is full, of stale entries too, and lookups will make another
+        elif table.listed >= in_use:
+            table.listed = _ALL
 
     def forget(self) -> None:
         self._table = None
@@ -61,7 +66,7 @@ class Ids:
         if (first := table.listed) < live.end:
             end = min(in_use, first + max(in_use // _PIECES, _LEAST_PIECE, _SLOTS_PER_ID * len(wanted)))
             if table.entries.insert(pages, np.arange(first, end), threads):
-                table.listed = end
+                table.listed = max(table.listed, end)
             elif table is self._table:
                 self._table = None
         return _cpu.find_ids(table.entries, table.listed, pages, live, wanted, threads)

@@ -153,7 +153,7 @@ class Rows:
 
     def wrote(self, slots: Array, threads: int) -> None:
         """After these, in ascending order, have been filled, and before any state has them."""
-        self.ids.wrote(slots, threads)
+        self.ids.wrote(slots, self.in_use, threads)
         if slots[0] < self._reached:
             self.rewrites = self.rewrites.extended(slots[slots < self._reached], self.in_use // 4 + 4096)
         end = int(slots[-1]) + 1

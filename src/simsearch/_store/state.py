@@ -11,7 +11,7 @@ from .. import _cpu
 from .._devices.gpu import Gpu
 from .._devices.interface import Grouping, Place, Resident, Selection, bare_corpus
 from .._devices.mirror import Contents, Rewrites
-from .._devices.residency import Residency, Whereabouts
+from .._devices.residency import Residency
 from .._devices.settings import settings
 from .._errors import spoilt_index_error
 from .._filters.selection import coding_of, tags
@@ -22,6 +22,7 @@ from .column import Column
 from .rows import Rows, Sketch
 
 NONE = _cpu.SlotSet()
+_NO_REWRITES = Rewrites()
 
 
 class Owner(Protocol):
@@ -59,7 +60,6 @@ class State:
 
     def __post_init__(self) -> None:
         self.count, self.size, self.dim = self.live.end, self.live.size, self.layout.dim
-        self.ledger = self.residency.ledger
         self.item_bytes = 4 if self.layout.dtype is None else self.layout.dtype.itemsize
         self.selections: dict[int, Selection] = {}
         # Not cached_property: before Python 3.12 it takes one lock for all instances, which a fork can leave held.
@@ -67,7 +67,7 @@ class State:
         self._everything: Selection | None = None
         self._order: Array | None = None
         self._ids: Array | None = None
-        self._rewrites = Rewrites() if self.rows is None else self.rows.rewrites
+        self._rewrites = _NO_REWRITES if self.rows is None else self.rows.rewrites
         if self.rows is not None:
             self.rows.states.add(self)
 
@@ -159,10 +159,6 @@ class State:
         return sum(column.nbytes for column in columns) + dictionaries + rows.ids.table_bytes + borrowed + away
 
     # As the target of a search
-
-    @property
-    def whereabouts(self) -> Whereabouts:
-        return self.residency.whereabouts
 
     def current(self) -> "State":
         return self

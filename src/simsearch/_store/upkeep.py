@@ -34,7 +34,7 @@ def _resketched(state: State, most: int, threads: int) -> State:
     end = min(state.count, state.resketched + most)
     slots, mask = np.arange(state.resketched, end), state.everything().mask
     for column in state.next_sketch.columns():
-        column.allocate(end)
+        column.allocate(state.count)  # which takes no memory until it is written
     try:
         rows.encode(
             state.next_sketch, slots if mask is None else slots[mask[slots >> 5] >> (slots & 31) & 1 == 1], threads
