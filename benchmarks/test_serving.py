@@ -108,7 +108,7 @@ def test_many_callers(benchmark, note, request, device, callers):
     lone = measure(lambda: by_threads(index.search, plain, 1, seconds / 3))[0]
     rate, median, p99 = benchmark.pedantic(measure, (lambda: together(seconds),))
     note(
-        f"{device}, {callers}: {rate:,.0f} a second, {rate / lone:.1f} times a lone caller's {lone:,.0f} (target {target}); "
+        f"{device}, {callers}: {rate:,.0f} a second, {rate / lone:.1f} times {lone:,.0f} alone (target {target}); "
         f"median {median * 1e3:.3g} ms, p99 {p99 / median:.1f} times that (4)"
     )
     met = rate >= target * lone and p99 <= 4 * median

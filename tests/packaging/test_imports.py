@@ -1,5 +1,7 @@
 """What importing costs, and what it says when an extra is missing."""
 
+import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -63,3 +65,22 @@ def test_a_missing_extra_gives_the_install_command(tmp_path, use, extra):
 
 def test_it_is_typed():
     assert {"py.typed", "_cpu.pyi"} <= {path.name for path in Path(simsearch.__file__).parent.iterdir()}
+
+
+# A module may import those of its own layer, and those after it.
+LAYERS = ["_functions", "_index", "_reading", "_run", "_planning", "_store", "_filters", "_devices", "_inputs"]
+BELOW_ALL = ["_results", "_errors", "_atomic", "_timing", "_extras", "_cpu", "__version__"]
+
+
+def test_imports_run_one_way():
+    package, imports = Path(simsearch.__file__).parent, {}
+    for path in (path for layer in LAYERS for path in [*package.glob(f"{layer}.py"), *package.glob(f"{layer}/*.py")]):
+        own = path.relative_to(package).with_suffix("").parts
+        imports[own] = set()
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                module = (*own[: -node.level], *(node.module.split(".") if node.module else ()))
+                imports[own] |= {(*module, alias.name)[:2] for alias in node.names} | {module[:2]} - {()}
+        assert {name[0] for name in imports[own]} <= {*LAYERS[LAYERS.index(own[0]) :], *BELOW_ALL}, own
+    assert len(imports) > 30
+    graphlib.TopologicalSorter(imports).prepare()  # which raises for a cycle
