@@ -1,4 +1,4 @@
-"""The stream reader, on replies recorded from llama.cpp b9222, Ollama 0.24 and SGLang 1.0.1, with a scripted clock."""
+"""The stream reader, with a scripted clock, on replies from llama.cpp b9222, Ollama 0.24, SGLang 1.0.1 and vLLM 0.35."""
 
 import json
 from pathlib import Path
@@ -45,6 +45,10 @@ def events(data):
         ("ollama.completions", 1, 4, 4),
         ("sglang.chat", 2, 3, 3),
         ("sglang.completions", 1, 4, 4),
+        ("sglang.utf8", 1, 16, 16),
+        ("vllm.chat", 2, 7, 7),
+        ("vllm.completions", 1, 7, 7),
+        ("vllm.one_token", 1, 1, 1),
     ],
 )
 def test_recorded_replies(name, first, chunks, tokens):
@@ -64,6 +68,31 @@ def test_recorded_replies(name, first, chunks, tokens):
 )
 def test_recorded_failures_behind_status_200(name, cause):
     assert read(events(recorded(name))).cause == cause
+
+
+@pytest.mark.parametrize(
+    ("texts", "ending", "tokens", "times"),
+    [
+        (["", "a", "b"], {"finish_reason": "length"}, 2, [2, 3]),
+        (["", "a", "b", ""], {"finish_reason": "length"}, 2, [2, 3]),
+        (["", "a", "b", ""], {"finish_reason": "stop"}, 3, [2, 3]),
+        (["", "a b c", "d e f"], {"finish_reason": "length"}, 6, [2, 3]),
+        (["", "a", "b"], {"finish_reason": "length"}, None, [2, 3]),
+        (["", "", "a", ""], {"finish_reason": "length"}, 2, [2, 3]),
+        (["", ""], {"finish_reason": "length"}, 1, [2]),
+        (["", "a", ""], {"finish_reason": "length"}, 2, [1, 2]),
+        (["", "a", ""], {"finish_reason": "stop", "stop_reason": None}, 3, [1, 2]),
+        (["", "a b c", ""], {"finish_reason": "length", "stop_reason": None}, 5, [1, 2, 3]),
+        (["", "a"], {"finish_reason": "length", "stop_reason": None}, None, [1, 2]),
+        ([""], {"finish_reason": "stop", "stop_reason": None}, 1, []),
+    ],
+)
+def test_a_chunk_without_text_is_a_token_unless_it_is_a_greeting_or_the_end(texts, ending, tokens, times):
+    chunks = [{"choices": [{"text": text}]} for text in texts]
+    chunks[-1]["choices"][0] |= ending
+    chunks.append({"usage": {"completion_tokens": tokens}})
+    reply = read(b"data: %b\n\n" % json.dumps(chunk).encode() for chunk in chunks)
+    assert (reply.times, reply.cause) == (times, None if times else "empty")
 
 
 @pytest.mark.parametrize("name", ["llamacpp.utf8", "sglang.utf8"])

@@ -13,7 +13,7 @@ class Reply:
         self.sent = sent
         self.last_event = sent
         self.ended = sent  # when the last output or the finish reason came
-        self.times: list[float] = []  # of the chunks that carried output
+        self.times: list[float] = []  # of the chunks that carried output; complete once the reply is closed
         self.pieces: list[str] = []
         self.calls: dict[Any, tuple[str, str]] = {}  # a tool call's name and arguments, by its index
         self.finish_reason: str | None = None
@@ -23,6 +23,9 @@ class Reply:
         self.error: str | None = None
         self._pending = b""
         self._stray = b""
+        self._blanks: list[float] = []  # times of the chunks without text, which may each be a token
+        self._blank_finish = False
+        self._chunk_a_step = False  # whether the server sends a chunk only when the model has made a token
 
     def feed(self, data: bytes, now: float) -> None:
         # Splitting bytes, not text, keeps a character whole when the network cuts it in two.
@@ -43,6 +46,7 @@ class Reply:
         if self._pending.startswith(b"data: {") and not self._pending.rstrip().endswith(b"}"):
             self.fail("truncated", "the stream ended inside an event")
         self.feed(b"\n", now)
+        self._count_blanks()
         if self._stray and not self.times:
             self.fail("malformed", f"not an event stream: {self._stray.decode(errors='replace')}")
         elif self.finish_reason is None and not (self.done and self.reported("completion_tokens")):
@@ -60,6 +64,22 @@ class Reply:
         details = self.usage.get("prompt_tokens_details")
         count = details.get("cached_tokens") if isinstance(details, dict) else None
         return count if isinstance(count, int) else None
+
+    def _count_blanks(self) -> None:
+        """A special token, or part of a character, comes as a chunk without text. So does some servers' greeting.
+
+        The usage tells them apart: blank chunks are tokens if they are what the chunks with text fall short by.
+        """
+        # Latest first, since a greeting is the earliest. A finish is a token only if the length ran out on it.
+        blanks = self._blanks[::-1]
+        if self._blank_finish:
+            blanks.insert(len(blanks) if self.times else 0, self.ended)
+        if reported := self.reported("completion_tokens"):
+            missing = max(0, reported - len(self.times) - (self.finish_reason != "length"))  # less the end token
+            if missing <= len(blanks) or self._chunk_a_step:
+                self.times = sorted(self.times + blanks[:missing])
+        elif self._chunk_a_step:
+            self.times = sorted(self.times + blanks)
 
     def _event(self, line: bytes, now: float) -> None:
         field, _, text = line.decode(errors="replace").partition(":")
@@ -88,11 +108,17 @@ class Reply:
             piece += delta.get("content") or ""
             for position, call in enumerate(delta.get("tool_calls") or ()):
                 piece += self._tool_call(call.get("index", position), call.get("function") or {})
+        reason = choice.get("finish_reason")
         if piece:
             self.times.append(now)
             self.pieces.append(piece)
             self.ended = now
-        if reason := choice.get("finish_reason"):
+        elif not reason and not (delta and delta.get("role")):
+            self._blanks.append(now)
+        if reason:
+            # vLLM, which never greets, is known by this field, also behind a gateway.
+            self._chunk_a_step = "stop_reason" in choice
+            self._blank_finish = reason == "length" and not piece
             self.finish_reason = str(reason)
             self.ended = now
             if reason in ("abort", "error", "cancelled", "timeout"):
