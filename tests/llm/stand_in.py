@@ -75,7 +75,7 @@ def trtllm_serve(argv):
         argv,
         words=["model"],
         text=["--host", "--extra_llm_api_options"],
-        whole=["--port", "--max_seq_len", "--max_batch_size", "--tp_size"],
+        whole=["--port", "--max_seq_len", "--max_num_tokens", "--max_batch_size", "--tp_size"],
         real=["--kv_cache_free_gpu_memory_fraction"],
     )
     config = json.loads(Path(args.extra_llm_api_options).read_text())
@@ -118,7 +118,7 @@ def trtllm_bench(argv):
     args = parse(
         argv[cut + 1 :],
         text=["--dataset", "--report_json", "--extra_llm_api_options"],
-        whole=["--warmup", "--concurrency", "--max_seq_len", "--max_batch_size", "--tp"],
+        whole=["--warmup", "--concurrency", "--max_seq_len", "--max_num_tokens", "--max_batch_size", "--tp"],
         real=["--kv_cache_free_gpu_mem_fraction"],
         switches=["--streaming"],
     )

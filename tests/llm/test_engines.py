@@ -1,12 +1,15 @@
 """Commands, and the life of an engine's processes, with stand-ins for vLLM and TensorRT-LLM."""
 
 import json
+import re
 import signal
 import socket
+from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
-from simsearch.llm import Engine, EngineError, HarnessError, Load, Workload, launch, launch_command, run
+from simsearch.llm import Engine, EngineError, HarnessError, Load, Workload, launch, launch_command, native, run
 from simsearch.llm._engines import process
 
 COMMON = {"context": 1024, "max_running": 8}
@@ -29,7 +32,7 @@ SMALL = Workload(requests=3, input_tokens=8, output_tokens=4)
             Engine("llama.cpp", "a b.gguf", **COMMON, prefix_cache=False, tensor_parallel=2, api_key="hush"),
             [
                 "LLAMA_API_KEY='***' llama-server -m 'a b.gguf' --host 127.0.0.1 --port 8080 -c 8192 -np 8",
-                "--offline --no-cache-prompt -sm row -ts 1,1",
+                "--offline --no-cache-prompt -sm layer -ts 1,1",
             ],
         ),
         (
@@ -72,6 +75,24 @@ def test_every_key_in_the_extra_arguments_and_the_environment_is_hidden():
     args = ["--api-key", "hush-1", "hush-2", "--dtype", "half", "--hf-token=hush-3", "-q", "awq"]
     command = launch_command(Engine("vllm", "m", extra_args=args, env={"AWS_SECRET_ACCESS_KEY": "hush-4"}))
     assert "hush" not in command and "--dtype half" in command and command.endswith("-q awq")
+
+
+@pytest.mark.parametrize(("context", "batch"), [(None, None), (8192, None), (32768, 32768)])
+def test_trtllm_admits_prompts_as_long_as_its_context(stand_ins, word_tokenizer, context, batch):
+    workload = Workload(requests=1, output_tokens=2, tokenizer=word_tokenizer)
+    for measure in (run, native):
+        assert measure(Engine("trtllm", "m", context=context), workload)["completed"] == 1
+    assert [start["max_num_tokens"] for start in stand_ins.starts] == [batch, batch]
+
+
+@pytest.mark.parametrize(
+    ("extra", "too_old", "checked"),
+    [("vllm", "0.9.2", "0.35.0"), ("sglang", "0.5.23", "1.0.1"), ("trtllm", "1.2.1", "1.3.0rc29")],
+)
+def test_the_extras_admit_only_releases_that_have_what_is_used(extra, too_old, checked):
+    project = (Path(__file__).parents[2] / "pyproject.toml").read_text()
+    (listed,) = re.findall(rf"^{extra} = (.*)", project, re.MULTILINE)
+    assert list(Requirement(json.loads(listed)[-1]).specifier.filter([too_old, checked])) == [checked]
 
 
 def test_trtllm_takes_one_config_file():

@@ -32,7 +32,8 @@ class LlamaCpp(Adapter):
         if engine.tensor_parallel == 1:
             args += ["-sm", "none"]
         elif engine.tensor_parallel:
-            args += ["-sm", "row", "-ts", ",".join("1" * engine.tensor_parallel)]
+            # Its `tensor` mode is experimental, and refuses many architectures and every quantised cache.
+            args += ["-sm", "layer", "-ts", ",".join("1" * engine.tensor_parallel)]
         return Command(args, {self.key_variable: engine.api_key} if engine.api_key else {})
 
     def demanded_key(self, engine: Engine) -> str | None:

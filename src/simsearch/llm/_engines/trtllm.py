@@ -10,6 +10,7 @@ from .settings import Engine
 
 # The older name of --config, and the variable in place of --no-telemetry, work before release 1.3 too.
 _CONFIG_FLAG = "--extra_llm_api_options"
+_BATCH_TOKENS = 8192  # its default
 QUIET = {"TRTLLM_NO_USAGE_STATS": "1"}
 
 
@@ -38,6 +39,7 @@ class Trtllm(Adapter):
             "--host": HOST,
             "--port": port,
             "--max_seq_len": engine.context,
+            "--max_num_tokens": batch_tokens(engine),
             "--max_batch_size": engine.max_running,
             "--kv_cache_free_gpu_memory_fraction": engine.memory_fraction,
             "--tp_size": engine.tensor_parallel,
@@ -48,6 +50,11 @@ class Trtllm(Adapter):
 
     def describe(self, server: Server) -> dict[str, object]:
         return {"version": ask(server, "/version").get("version")}
+
+
+def batch_tokens(engine: Engine) -> int | None:
+    """It refuses a prompt that does not fit in one batch, whatever the context."""
+    return engine.context if (engine.context or 0) > _BATCH_TOKENS else None
 
 
 def add_config(command: Command, engine: Engine, scratch: Path, options: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._engines.adapter import Command, flags
 from .._engines.settings import Engine
-from .._engines.trtllm import QUIET, add_config
+from .._engines.trtllm import QUIET, add_config, batch_tokens
 from .._measure.load import Load
 from .._measure.summary import STATISTICS
 from .._server import Server
@@ -90,6 +90,7 @@ def trtllm_command(job: Job, engine: Engine) -> Command:
         "--warmup": job.load.warmup,
         "--concurrency": _cap(job.load),
         "--max_seq_len": engine.context,
+        "--max_num_tokens": batch_tokens(engine),
         "--max_batch_size": engine.max_running,
         "--kv_cache_free_gpu_mem_fraction": engine.memory_fraction,
         "--tp": engine.tensor_parallel,
