@@ -33,6 +33,8 @@ DEFAULTS = {
     "fields": None,  # the request fields it accepts, if it is strict
     "running_usage": False,
     "tokenizes": False,
+    "greets": False,  # opens a completion with an empty chunk
+    "special": 0,  # tokens without text at the start of a reply
 }
 
 
@@ -152,7 +154,7 @@ class Fake:
             head = {"id": f"cmpl-{number:032x}", "object": "chunk", "created": 1, "model": body["model"]}
             await response.write(f"data: {json.dumps(head | event)}\n\n".encode())
 
-        if chat:
+        if chat or self.greets:
             await emit({"role": "assistant", "content": ""})
         for token in range(0, count, self.tokens_per_chunk):
             if token == 2 and fault and not await self.misbehave(fault, request, response, send):
@@ -161,7 +163,8 @@ class Fake:
             await asyncio.sleep(max(0, began + self.ttft + token * self.tpot - time.perf_counter()))
             field = self.reasoning if self.reasoning and token < count // 2 else "content"
             running = {"usage": usage(token + 1)} if self.running_usage else {}
-            await emit({field: " word" * min(self.tokens_per_chunk, count - token)}, **running)
+            text = "" if token < self.special else " word" * min(self.tokens_per_chunk, count - token)
+            await emit({field: text}, **running)
         if self.calls and (call := self.calls[number % len(self.calls)]):
             await emit({"tool_calls": [{"index": 0, "function": {"name": call[0], "arguments": call[1][:5]}}]})
             await emit({"tool_calls": [{"index": 0, "function": {"arguments": call[1][5:]}}]})

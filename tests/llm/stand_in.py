@@ -43,6 +43,7 @@ def serve(args, behaviour, **more):
     # Like a real engine it has a worker process, and this one outlasts a polite request to stop.
     worker = subprocess.Popen(["sh", "-c", "trap '' TERM; exec sleep 300"])
     note(args, worker=worker.pid, **more)
+    print(f"starting \x1b[2Jwith {sys.argv[2:]} and {os.environ.get('VLLM_API_KEY')}", flush=True)
     if "crash" in args.model:
         sys.exit(f"loading weights with key {os.environ.get('VLLM_API_KEY')}\nCUDA out of memory")
     if "hang" in args.model:
@@ -57,7 +58,7 @@ def vllm_serve(argv):
     args = parse(
         argv,
         words=["model"],
-        text=["--host", "--dtype"],
+        text=["--host", "--dtype", "--hf-token"],
         whole=["--port", "--max-model-len", "--max-num-seqs", "--tensor-parallel-size"],
         real=["--gpu-memory-utilization"],
         switches=["--enable-prompt-tokens-details", "--enable-prefix-caching", "--no-enable-prefix-caching"],

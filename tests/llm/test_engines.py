@@ -155,6 +155,27 @@ def test_an_engine_that_dies_in_the_warm_up_is_not_mistaken_for_a_missing_tokeni
     assert not stand_ins.survivors
 
 
+def test_the_engines_output_is_shown_and_kept_as_it_comes_without_its_keys(stand_ins, spawn, eventually, tmp_path):
+    log = tmp_path / "engine.log"
+    log.write_text("an earlier start\n")
+    keys = ["--api-key", "hush-hush", "--engine-args", "--hf-token=hush-too"]
+    child = spawn("run", "--engine", "vllm", "--model", "hang", "--engine-log", log, *keys)
+    eventually(lambda: "compiling kernels" in log.read_text())
+    assert child.poll() is None
+    child.terminate()
+    shown, kept = child.communicate()[1], log.read_text()
+    assert kept.startswith("an earlier start\nstarting") and "'--hf-token=***'] and ***" in kept
+    assert "compiling kernels" in shown and "\x1b" not in shown and "hush" not in shown + kept
+
+
+def test_the_log_holds_an_engines_last_words_and_a_bad_path_starts_nothing(stand_ins, cli, tmp_path):
+    args = ["run", "--engine", "vllm", "--model", "crash", "--engine-log"]
+    assert "it is a folder" in cli(*args, tmp_path).stderr
+    assert "--engine-log needs a file of its own" in cli(*args, tmp_path / "a", "--json", tmp_path / "a").stderr
+    assert not stand_ins.starts and cli(*args, tmp_path / "new" / "log").returncode == 1
+    assert (tmp_path / "new" / "log").read_text().endswith("CUDA out of memory\n")
+
+
 def test_an_engine_that_ignores_sigterm_is_killed(stand_ins, monkeypatch):
     monkeypatch.setattr(process, "_GRACE_S", 0.2)
     with pytest.raises(ZeroDivisionError), launch(Engine("vllm", "stubborn")):

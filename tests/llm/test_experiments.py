@@ -58,6 +58,21 @@ def test_each_engine_starts_once_and_only_if_it_has_work(stand_ins, cli, tmp_pat
     assert not stand_ins.survivors
 
 
+def test_a_sweep_varies_a_setting_of_the_engine(stand_ins, fake, cli, tmp_path):
+    args = ["sweep", "--out", tmp_path, "--concurrencies", "1,2", "--requests", 2, "--output-tokens", 2, "--vary"]
+    done = cli(*args, "max-running=8,2", "--engine", "vllm", "--model", "m")
+    assert [start["max_num_seqs"] for start in stand_ins.starts] == [8, 2] and len(load_results(tmp_path)) == 4
+    assert "vllm, max_running 8 2" in done.stdout and "differs" not in done.stderr
+    assert "cannot change a running server" in cli(*args, "context=8", "--url", fake.url).stderr
+    assert "--vary must be one of" in cli(*args, "port=8", "--engine", "vllm", "--model", "m").stderr
+
+
+def test_a_point_that_cannot_be_run_is_found_first(fake, tmp_path):
+    with pytest.raises(HarnessError, match="duration needs a rate"):
+        sweep(fake.behave(), Workload(duration=1), out=tmp_path, rates=[5, math.inf])
+    assert not fake.prompts
+
+
 def test_the_last_engines_mistake_is_found_first(stand_ins, tmp_path):
     with pytest.raises(HarnessError, match="api_key"):
         sweep([Engine("vllm", "m"), Engine("trtllm", "m", api_key="k")], out=tmp_path)

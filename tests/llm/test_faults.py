@@ -82,6 +82,19 @@ def test_the_role_chunk_is_not_the_first_token(fake):
     assert result["ttft_ms"]["p50"] >= 200 and len(result["requests"][0]["itl_ms"]) == 7
 
 
+@pytest.mark.parametrize("tokens_per_chunk", [1, 4])
+def test_an_empty_opening_chunk_is_not_the_first_token(fake, tokens_per_chunk):
+    (record,) = measure(fake.behave(ttft=0.2, greets=True, tokens_per_chunk=tokens_per_chunk), 1)["requests"]
+    assert record["ttft_ms"] >= 200 and len(record["itl_ms"]) == 8 // tokens_per_chunk - 1
+
+
+@pytest.mark.parametrize("api", ["completions", "chat"])
+@pytest.mark.parametrize("special", [3, 8])
+def test_special_tokens_count_although_they_have_no_text(fake, api, special):
+    (record,) = measure(fake.behave(special=special), 1, api=api)["requests"]
+    assert (record["cause"], record["output_tokens"], len(record["itl_ms"])) == (None, 8, 7)
+
+
 @pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
 def test_reasoning_tokens_count(fake, field):
     assert measure(fake.behave(reasoning=field, usage=False), 1, api="chat")["output_tokens"] == 8

@@ -51,6 +51,11 @@ def test_an_engine_that_died_shows_its_log(stand_ins, workload):
 def test_what_a_tool_lacks_is_an_error(stand_ins, fake, workload):
     with pytest.raises(HarnessError, match="rate cannot be passed on to trtllm-bench"):
         native(Engine("trtllm", "m"), workload, Load(rate=1))
+    for setting in ("duration", "turns"):
+        with pytest.raises(HarnessError, match=f"{setting} cannot be passed on"):
+            native(fake.behave(), Workload(**{setting: 2}), tool="vllm")
+    with pytest.raises(HarnessError, match="repeats cannot be passed on"):
+        native(fake.behave(), workload, Load(repeats=2), tool="vllm")
     with pytest.raises(HarnessError, match="cannot measure a server"):
         native(fake.behave(), workload, tool="trtllm")
     with pytest.raises(HarnessError, match="plain prompts"):

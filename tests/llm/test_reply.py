@@ -1,4 +1,4 @@
-"""The stream reader, with a scripted clock, on replies from llama.cpp b9222, Ollama 0.24, SGLang 1.0.1 and vLLM 0.35."""
+"""The stream reader with a scripted clock, on replies of llama.cpp b9222, Ollama 0.24, SGLang 1.0.1 and vLLM 0.35."""
 
 import json
 from pathlib import Path

@@ -85,6 +85,50 @@ def test_sharegpt_is_filtered_and_takes_lengths_from_the_answers(fake, tmp_path,
         run(fake.behave(), Workload("sharegpt", dataset=path))
 
 
+@pytest.mark.parametrize("opening", [["system"], ["System", "gpt"], ["gpt"]])
+def test_a_sharegpt_prompt_is_the_users_first_turn(fake, tmp_path, word_tokenizer, opening):
+    turns = [{"from": speaker, "value": "not the prompt at all"} for speaker in opening]
+    turns += [{"from": "human", "value": "what is two and two"}, {"from": "gpt", "value": "word " * 7}]
+    (tmp_path / "talks.json").write_text(json.dumps([{"conversations": turns}]))
+    workload = Workload("sharegpt", dataset=tmp_path / "talks.json", tokenizer=word_tokenizer, requests=1)
+    assert run(fake.behave(), workload, Load(warmup=0, keep_cache=True))["output_tokens"] == 7
+    assert fake.prompts == ["what is two and two"]
+
+
+@pytest.mark.parametrize(
+    ("length", "mean", "deviation", "median"),
+    [("20-60", 40, 11.8, 40), ("normal:50,10", 50, 10, 50), ("LogNormal: 50, 40", 50, 40, 39)],
+)
+def test_lengths_follow_their_distribution(length, mean, deviation, median):
+    source = Source(Workload(input_tokens=length, output_tokens=length), BY_WORDS)
+    prompts = source.prompts(3000, "x")
+    inputs, outputs = [len(prompt.content.split()) for prompt in prompts], [p.output_tokens for p in prompts]
+    for drawn in (inputs, outputs):
+        figures = [statistics.fmean(drawn), statistics.stdev(drawn), statistics.median(drawn)]
+        assert figures == pytest.approx([mean, deviation, median], rel=0.08)
+    assert abs(statistics.correlation(inputs, outputs)) < 0.1
+    assert inputs == [prompt.input_tokens for prompt in source.prompts(3000, "y")]
+
+
+def test_drawn_lengths_keep_their_bounds_and_reach_the_server(fake, cli):
+    lengths = ["--input-tokens", "normal:5,50,9", "--output-tokens", "2-4"]
+    records = json.loads(cli("run", "--url", fake.url, *lengths, "--json", "-").stdout)["requests"]
+    assert {record["output_tokens"] for record in records} == {2, 3, 4}
+    assert {1, 9} <= {record["server_input_tokens"] for record in records} <= set(range(1, 10))
+
+
+def test_an_openai_batch_file_is_sent_with_its_own_fields(fake, tmp_path):
+    chat = {"model": "theirs", "messages": [{"role": "user", "content": "a"}], "max_completion_tokens": 3}
+    chat |= {"temperature": 0.7, "stream": False, "response_format": {"type": "json_object"}}
+    bodies = {"/v1/chat/completions": chat, "/v1/completions": {"prompt": "b", "max_tokens": 2}}
+    lines = [{"custom_id": url, "method": "POST", "url": url, "body": body} for url, body in bodies.items()]
+    result = run(fake.behave(), jsonl(tmp_path, *lines), Load(concurrency=1, warmup=0, keep_cache=True))
+    first = fake.state["seen"][0]
+    assert fake.prompts == [chat["messages"], "b"] and result["output_tokens"] == 5
+    assert (first["model"], first["temperature"], first["response_format"]) == ("fake", 0.7, chat["response_format"])
+    assert not any("not sent" in warning for warning in result["warnings"])
+
+
 def test_the_users_lines_are_sent_as_written(fake, tmp_path):
     messages = [{"role": "user", "content": "¿Qué?\u2028"}]
     lines = [{"prompt": "00123", "max_tokens": 3, "id": 1}, "", {"messages": messages, "output_tokens": 5.0}]
@@ -117,6 +161,9 @@ def test_files_saved_on_windows(tmp_path, encoding):
         ({"text": "a"}, 'needs either "prompt" or "messages", and has: text'),
         ({"prompt": [1, 2]}, "prompt must be a non-empty string"),
         ({"messages": ["hello"]}, '"messages" must be a list of objects'),
+        ({"url": "/v1/embeddings", "body": {"input": "a"}}, "can be measured, and the url is '/v1/embeddings'"),
+        ({"body": {"prompt": "a", "n": 2}}, '"n" must be 1'),
+        ({"body": "a"}, '"body" must be a JSON object'),
         ({"prompt": "a", "max_tokens": 0}, "max_tokens must be a whole number"),
         ({"prompt": "a", "tools": ["add"]}, '"tools" must be a list'),
         ({"prompt": "a", "tools": [TOOL], "expect_tool": "sub"}, "not among the tools"),

@@ -23,6 +23,10 @@ from ._workloads import spec
 
 Result = dict[str, Any]
 FORMAT = "simsearch-llm-run/1"
+# Settings that the format gained, which are recorded only when used: a sweep knows its finished points by theirs.
+_UNUSED = dict.fromkeys(("duration", "turns", "think_time", "time_unit", "speed")) | {"repeats": 1}
+# Keys that it gained, which a file may lack.
+_OPTIONAL = {"repeats": dict, "turns": list, "rough_percentiles": list}
 
 
 def settings_of(target: Engine | Server, workload: spec.Workload, load: Load) -> dict[str, Any]:
@@ -33,7 +37,9 @@ def settings_of(target: Engine | Server, workload: spec.Workload, load: Load) ->
         where: dict[str, Any] = {"engine": engine_settings.recorded(target), "server": None}
     else:
         where = {"engine": None, "server": {"url": target.url, "model": target.model, "precision": target.precision}}
-    return {**where, "workload": spec.recorded(workload), "load": asdict(load)}
+    for subject, table in {"workload": spec.recorded(workload), "load": asdict(load)}.items():
+        where[subject] = {name: value for name, value in table.items() if (name, value) not in _UNUSED.items()}
+    return where
 
 
 def new_result(target: Server | None, identity: Identity, settings: dict[str, Any], tool: str) -> Result:
@@ -54,6 +60,7 @@ def new_result(target: Server | None, identity: Identity, settings: dict[str, An
         "varied": None,
         "interrupted": False,
         **summarise([], {}),
+        **dict.fromkeys(_OPTIONAL),
         "cold_start_s": target.cold_start_s if isinstance(target, Launched) else None,
         "gpu": None,
         "client": None,
@@ -87,12 +94,12 @@ def _is_result(value: object) -> bool:
 
 def _check_form(file: Path, result: Result) -> None:
     blank = new_result(None, Identity(None, None, "", "", None), {}, "")
-    for key, example in blank.items():
+    for key, example in (item for item in blank.items() if item[0] not in _OPTIONAL):
         if key not in result or (isinstance(example, dict | list) and not isinstance(result[key], type(example))):
             raise HarnessError(f"{file} is damaged: {key!r} is missing or of the wrong type")
         if isinstance(example, int | float) and not isinstance(result[key], int | float | None):
             raise HarnessError(f"{file} is damaged: {key!r} is not a number")
     labels = {"varied": dict, **dict.fromkeys(("tool", "engine", "model", "precision", "experiment"), str)}
-    for key, kind in labels.items():
-        if result[key] is not None and not isinstance(result[key], kind):
+    for key, kind in (labels | _OPTIONAL).items():
+        if result.get(key) is not None and not isinstance(result[key], kind):
             raise HarnessError(f"{file} is damaged: {key!r} is of the wrong type")

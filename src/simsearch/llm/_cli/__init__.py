@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from .._errors import EngineError, HarnessError, SettingError, missing_extra
 
-_FLAGS = {"extra_args": "--engine-args", "ignore_eos": "--allow-eos"}
+_FLAGS = {"extra_args": "--engine-args", "ignore_eos": "--allow-eos", "log": "--engine-log"}
 
 
 def main(argv: list[str]) -> int:
@@ -46,6 +46,11 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() or letter in "\n\t" else "\ufffd" for letter in text)
 
 
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
 def _fail(message: str, status: int) -> int:
     print(f"simsearch llm: {printable(message)}", file=sys.stderr)
     return status
@@ -55,6 +60,7 @@ def _fail(message: str, status: int) -> int:
 def _as_command() -> Iterator[None]:
     """Shows the harness's log, and lets SIGTERM end a command the way Ctrl-C does."""
     log, handler = logging.getLogger("simsearch.llm"), logging.StreamHandler()
+    handler.setFormatter(_Printable())
     level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from .._measure.summary import STATISTICS
-from .._report.columns import COLUMNS, LATENCIES, by_experiment, pick, series_names, show, varied_of
+from .._report import columns
+from .._report.columns import COLUMNS, by_experiment, cell, pick, series_names, show, varied_of
 from .._report.compare import differences
 from .._results import Result
 from . import printable
@@ -40,7 +40,7 @@ def show_table(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> Non
         stacked = "\n".join(textwrap.wrap(printable(heading), 9, break_long_words=False)) if number else heading
         table.add_column(Text(stacked), justify="right" if number else "left")
     for row in rows:
-        table.add_row(*(Text(printable(show(cell))) for cell in row))
+        table.add_row(*(Text(printable(show(value))) for value in row))
     Console(width=1000).print(table)  # fitted to a narrow terminal, figures would lose digits
 
 
@@ -51,18 +51,26 @@ def show_result(result: Result) -> None:
     for title, path in COLUMNS.items():
         if not title.endswith(" ms") and (value := pick(result, path)) is not None:
             say(f"  {title:<18}{show(value):>10}")
-    show_table(["ms", *STATISTICS], ([title, *map(result[key].get, STATISTICS)] for title, key in LATENCIES.items()))
+    _show_tables(columns.detail_tables(result))
+
+
+def _show_tables(tables: list[columns.Table]) -> None:
+    for headings, rows in tables:
+        show_table(headings, rows)
+    if note := columns.footnote(rows for _, rows in tables):
+        say(note)
 
 
 def show_results(results: Sequence[Result]) -> None:
     for title, group in by_experiment(results).items():
-        columns = [name for name in _BRIEF if any(pick(result, COLUMNS[name]) is not None for result in group)]
+        shown = [name for name in _BRIEF if any(pick(result, COLUMNS[name]) is not None for result in group)]
         names = [
             f"{name} {varied_of(result)[1]}".strip() for name, result in zip(series_names(group), group, strict=True)
         ]
         say(title)
-        rows = ([name, *(pick(run, COLUMNS[key]) for key in columns)] for name, run in zip(names, group, strict=True))
-        show_table([printable(varied_of(group[0])[0]), *columns], rows)
+        rows = [[name, *(cell(run, COLUMNS[key]) for key in shown)] for name, run in zip(names, group, strict=True)]
+        brief = ([printable(varied_of(group[0])[0]), *shown], rows)
+        _show_tables([brief, *columns.interval_table(group, names, shown)])
         for name, result in zip(names, group, strict=True):
             for warning in result["warnings"]:
                 warn(f"{name}: {warning}")

@@ -10,7 +10,7 @@ from .._engines.table import launch_command
 from .._errors import HarnessError, SettingError
 from .._experiments.bench import checked
 from .._experiments.study import study
-from .._experiments.sweep import find_max_rate, sweep
+from .._experiments.sweep import find_max_rate, sweep, variations
 from .._files import check_writable, write_json
 from .._measure.run import Interrupted, run
 from .._native.run import native
@@ -53,10 +53,13 @@ def sweep_command(args: Namespace) -> int:
         raise SettingError("find_rate", "chooses its own rates; --rate sets the first")
     if args.attainment is not None and not args.find_rate:
         raise SettingError("attainment", "applies only to --find-rate")
+    if args.find_rate and args.vary:
+        raise SettingError("vary", "cannot be combined with --find-rate")
     if args.dry_run:
-        return _dry_run(targets)
+        return _dry_run([target for _, target in variations(targets, args.vary)])
     if not args.find_rate:
-        results = sweep(targets, workload, load, out=args.out, rates=args.rates, concurrencies=args.concurrencies)
+        steps = {name: getattr(args, name) for name in ("rates", "concurrencies", "vary")}
+        results = sweep(targets, workload, load, out=args.out, **steps)
         return _conclude(results, args.out, write_report=True)
 
     share = {} if args.attainment is None else {"attainment": args.attainment}

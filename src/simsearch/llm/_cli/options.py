@@ -12,9 +12,18 @@ from .._engines.settings import NAMES, Engine, engine_name
 from .._errors import SettingError
 from .._measure.load import ARRIVALS, Load
 from .._server import Server
-from .._workloads.spec import APIS, KINDS, Workload
+from .._workloads.spec import APIS, KINDS, TIME_UNITS, Workload
 
-_LAUNCH = ("context", "max_running", "prefix_cache", "memory_fraction", "tensor_parallel", "port", "start_timeout")
+_LAUNCH = (
+    "context",
+    "max_running",
+    "prefix_cache",
+    "memory_fraction",
+    "tensor_parallel",
+    "port",
+    "start_timeout",
+    "log",
+)
 
 
 def add_target(parser: ArgumentParser, *, several: bool = False) -> None:
@@ -41,12 +50,13 @@ def add_target(parser: ArgumentParser, *, several: bool = False) -> None:
     group.add_argument("--engine-args", action="append", default=[], metavar="ARGS", help=f"more arguments{scoped}")
     group.add_argument("--port", type=int, help="default: a free one")
     group.add_argument("--start-timeout", type=float, metavar="S", help="default: 900")
+    group.add_argument("--engine-log", dest="log", metavar="FILE", help="show the engine's output, and add it to FILE")
     group.add_argument("--dry-run", action="store_true", help="print the engine's command, and stop")
 
 
 def add_prompt_source(parser: Any) -> None:
     parser.add_argument("--requests", type=int, metavar="N", help="requests in a run")
-    parser.add_argument("--dataset", metavar="FILE", help="the ShareGPT or JSON Lines file")
+    parser.add_argument("--dataset", metavar="FILE", help="the ShareGPT, JSON Lines, batch or trace file")
     parser.add_argument("--tokenizer", metavar="T", help="a tokenizer.json, its folder, or a Hugging Face name")
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
 
@@ -54,11 +64,17 @@ def add_prompt_source(parser: Any) -> None:
 def add_workload(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("workload")
     group.add_argument("--workload", choices=KINDS, default="fixed", help="default: fixed")
-    group.add_argument("--input-tokens", type=int, metavar="N", help="after any shared prefix; default: 128")
-    group.add_argument("--output-tokens", type=int, metavar="N", help="default: 128, or the file's")
+    drawn = "N, LOW-HIGH, normal:MEAN,SD or lognormal:MEAN,SD"
+    group.add_argument("--input-tokens", type=_length, metavar="N", help=f"after any prefix: {drawn}; default: 128")
+    group.add_argument("--output-tokens", type=_length, metavar="N", help="the same; default: 128, or the file's")
     group.add_argument("--prefix-tokens", type=int, metavar="N", help="for shared-prefix; default: 500")
     group.add_argument("--groups", type=int, metavar="N", help="distinct prefixes; default: 1")
     add_prompt_source(group)
+    group.add_argument("--duration", type=float, metavar="S", help="send for this long, or until --requests are sent")
+    group.add_argument("--turns", type=int, metavar="N", help="conversations of up to N requests")
+    group.add_argument("--think-time", type=float, metavar="S", help="a user's pause after each reply")
+    group.add_argument("--time-unit", choices=TIME_UNITS, help="of a trace's timestamps")
+    group.add_argument("--speed", type=float, metavar="F", help="replay a trace F times as fast")
     group.add_argument("--api", choices=APIS, help="the route for plain prompts; default: completions")
     group.add_argument("--allow-eos", dest="ignore_eos", action="store_false", help="let the model stop early")
     group.add_argument("--extra-body", type=_json, metavar="JSON", help="more fields for each request")
@@ -71,6 +87,7 @@ def add_workload(parser: ArgumentParser) -> None:
     group.add_argument("--warmup", type=int, metavar="N", help="requests before the run; default: 1")
     group.add_argument("--timeout", type=float, metavar="S", help="silence that fails a request; default: 600")
     group.add_argument("--slo", type=_slo, metavar="ttft=MS,tpot=MS,e2e=MS", help="latency targets, for goodput")
+    group.add_argument("--repeats", type=int, metavar="N", help="measure N times, for confidence intervals")
     group.add_argument("--keep-cache", action="store_true", help="send the very same prompts in every run")
 
 
@@ -113,6 +130,9 @@ def targets_from(args: Namespace, *, several: bool = False) -> list[Engine | Ser
         raise SettingError("engine", "can be given once here; `simsearch llm sweep` compares engines")
     chosen = [(engine_name(name), model or args.model) for name, _, model in (e.partition("=") for e in args.engine)]
     names = [name for name, _ in chosen]
+    others = [getattr(args, name, None) for name in ("dataset", "json", "tokenizer")] + [model for _, model in chosen]
+    if args.log and os.path.realpath(args.log) in {os.path.realpath(path) for path in others if path}:
+        raise SettingError("log", f"needs a file of its own, and {args.log} has another use here")
     if any(model is None for _, model in chosen):
         raise SettingError("model", "is needed to start an engine")
     return [
@@ -156,6 +176,21 @@ def _scoped(args: Namespace, setting: str, engine: str, engines: list[str]) -> l
 
 def _given(args: Namespace, names: Any) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(args, name, None)) is not None}
+
+
+def variation(text: str) -> dict[str, list[float]]:
+    setting, _, values = text.partition("=")
+    setting = setting.strip().replace("-", "_")
+    if not values:
+        raise ArgumentTypeError(f"expected a setting and its values, as in max-running=8,32, got {text!r}")
+    return {setting: listed(float if setting == "memory_fraction" else int)(values)}
+
+
+def _length(text: str) -> int | str:
+    try:
+        return int(text)
+    except ValueError:
+        return text
 
 
 def _json(text: str) -> Any:

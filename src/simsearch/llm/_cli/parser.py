@@ -7,7 +7,7 @@ from .._experiments.study import EXPERIMENTS, SCALES
 from .._models.size import KV_BYTES, QUANTIZATIONS
 from .._native.tools import TITLES
 from . import measuring, serving
-from .options import add_prompt_source, add_target, add_workload, listed
+from .options import add_prompt_source, add_target, add_workload, listed, variation
 
 
 def parse(argv: list[str]) -> Namespace:
@@ -44,6 +44,7 @@ def _sweep(parser: ArgumentParser) -> None:
     _add_out(parser)
     parser.add_argument("--rates", type=listed(float), default=[], metavar="R,...", help="inf is all at once")
     parser.add_argument("--concurrencies", type=listed(int), default=[], metavar="N,...", help="closed loops")
+    parser.add_argument("--vary", type=variation, metavar="SETTING=V,...", help="an engine's, as in max-running=8,32")
     parser.add_argument("--find-rate", action="store_true", help="search for the highest rate that meets --slo")
     parser.add_argument("--attainment", type=float, metavar="F", help="share of requests that must; default: 0.95")
     add_target(parser, several=True)

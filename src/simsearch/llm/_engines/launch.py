@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .._errors import EngineError, SettingError
+from .._files import check_writable
 from .._server import Server, ask, call, hide, model_cards
 from .adapter import HOST
 from .process import ProcessGroup, find_program
@@ -37,7 +38,7 @@ class Launched(Server):
         _log.info("Starting %s with %s", self._adapter.title, engine.model)
         self._started = time.monotonic()
         try:
-            self.process = ProcessGroup(self.command, self._scratch)
+            self.process = ProcessGroup(self.command, self._scratch, engine.log)
         except BaseException:
             shutil.rmtree(self._scratch, ignore_errors=True)
             raise
@@ -96,6 +97,8 @@ def check_launch(engine: Engine) -> str:
     adapter = ADAPTERS[engine.name]
     adapter.check(engine)
     adapter.check_model(engine)
+    if engine.log:
+        check_writable(engine.log)
     return find_program(engine.executable or adapter.program, adapter.install)
 
 

@@ -11,7 +11,10 @@ import time
 from pathlib import Path
 
 from .._errors import EngineError
+from .._files import PathLike
 from .adapter import Command
+from .log import Follower
+from .settings import secrets_in
 
 _GRACE_S = 10
 
@@ -29,7 +32,7 @@ def find_program(name: str, install: str) -> str:
 
 
 class ProcessGroup:
-    def __init__(self, command: Command, scratch: Path) -> None:
+    def __init__(self, command: Command, scratch: Path, kept_log: PathLike | None = None) -> None:
         for path, text in command.files.items():
             path.write_text(text)
         self._log = scratch / "output.log"
@@ -39,11 +42,13 @@ class ProcessGroup:
         path_list = os.pathsep.join([os.path.dirname(command.args[0]), os.environ.get("PATH", os.defpath)])
         env = {**os.environ, "PATH": path_list, "PYTHONUNBUFFERED": "1", **command.env}
         with self._log.open("wb") as log:
+            self._follower = Follower(self._log, kept_log, secrets_in(command.args, env)) if kept_log else None
             try:
                 self._child = subprocess.Popen(
                     command.args, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
                 )
             except OSError as error:
+                self._finish_log()
                 raise EngineError(f"cannot run {command.args[0]}: {error.strerror}") from None
         self.pid = self._child.pid
         try:
@@ -89,6 +94,11 @@ class ProcessGroup:
             deadline = time.monotonic() + _GRACE_S
             while self._has_members() and time.monotonic() < deadline:
                 time.sleep(0.01)
+            self._finish_log()
+
+    def _finish_log(self) -> None:
+        if self._follower:
+            self._follower.finish()
 
     def _has_members(self) -> bool:
         """Zombies hold nothing and do not count. A container's first process may never reap them."""

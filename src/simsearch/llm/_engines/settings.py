@@ -33,10 +33,11 @@ class Engine:
     port: int | None = None
     start_timeout: float = 900
     precision: str | None = None
+    log: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", engine_name(self.name))
-        for setting in ("model", "executable"):
+        for setting in ("model", "executable", "log"):
             value = getattr(self, setting)
             if isinstance(value, os.PathLike | str):
                 object.__setattr__(self, setting, os.path.expanduser(value))
@@ -71,7 +72,7 @@ def engine_name(name: object) -> str:
 def recorded(engine: Engine) -> dict[str, Any]:
     """The settings that can change a measurement, without secrets."""
     settings = asdict(engine) | {"extra_args": hide_args(engine.extra_args), "env": hide_env(engine.env)}
-    return {name: value for name, value in settings.items() if name not in ("api_key", "port", "start_timeout")}
+    return {name: value for name, value in settings.items() if name not in ("api_key", "port", "start_timeout", "log")}
 
 
 def hide_args(args: Sequence[str]) -> list[str]:
@@ -87,6 +88,14 @@ def hide_args(args: Sequence[str]) -> list[str]:
             secret = secret and not (arg.startswith("-") and shown[-1].endswith(HIDDEN))
             shown.append(HIDDEN if secret else arg)
     return shown
+
+
+def secrets_in(args: Sequence[str], env: Mapping[str, str]) -> list[str]:
+    """Longest first, as one may hold another. A variable may be named like a key and hold only "1"."""
+    hidden = [(arg, shown) for arg, shown in zip(args, hide_args(args), strict=True) if arg != shown]
+    found = {arg if shown == HIDDEN else arg.partition("=")[2] for arg, shown in hidden}
+    found |= {key for name, keys in env.items() if _SECRET.search(name) for key in keys.split(",") if len(key) > 3}
+    return sorted(found, key=len, reverse=True)
 
 
 def hide_env(env: Mapping[str, str]) -> dict[str, str]:

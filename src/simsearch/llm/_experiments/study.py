@@ -138,6 +138,6 @@ def study(
 def _check_context(point: Point) -> None:
     workload = point.workload
     lengths = (workload.prefix_tokens, workload.input_tokens, workload.output_tokens)
-    needed = 2048 if workload.kind == "sharegpt" else sum(length or 0 for length in lengths)
+    needed = 2048 if workload.kind == "sharegpt" else sum(int(length or 0) for length in lengths)
     if isinstance(point.target, Engine) and (point.target.context or needed) < needed:
         raise SettingError("context", f"must be at least {needed} for the experiment '{point.experiment}'")

@@ -1,14 +1,15 @@
 """One workload over rates, concurrencies or engines, and the search for the highest rate that meets a target."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from .._engines.settings import Engine
-from .._errors import SettingError, check_positive
+from .._errors import SettingError, check_choice, check_positive
 from .._files import PathLike
 from .._measure.load import Load
+from .._measure.plan import check_plan
 from .._results import Result
 from .._server import Server
 from .._workloads.spec import Workload
@@ -16,6 +17,7 @@ from .bench import Bench, Point, Targets, checked
 
 ALL_AT_ONCE = "all at once"
 _MOST_STEPS = 16
+_VARIABLE = ("max_running", "context", "memory_fraction", "tensor_parallel")
 
 
 def sweep(
@@ -26,8 +28,12 @@ def sweep(
     out: PathLike,
     rates: Sequence[float] = (),
     concurrencies: Sequence[int] = (),
+    vary: Mapping[str, Sequence[float]] | None = None,
 ) -> list[Result]:
-    """Measures each target at each rate (inf: all at once) and each concurrency. Points already in `out` are kept."""
+    """Measures each target at each rate (inf: all at once) and each concurrency. Points already in `out` are kept.
+
+    `vary` maps one setting of an engine to values, with each of which every engine is started.
+    """
     workload, load = workload or Workload(), load or Load()
     if (rates or concurrencies) and (load.rate or load.concurrency):
         raise SettingError("rate" if load.rate else "concurrency", "cannot be fixed in a sweep over the load")
@@ -35,13 +41,33 @@ def sweep(
     steps += [("Concurrency", {"concurrency": users}, replace(load, concurrency=users)) for users in concurrencies]
     if workload.requests and max(concurrencies, default=0) > workload.requests:
         raise SettingError("requests", f"must be at least the largest concurrency, {max(concurrencies)}")
-    listed = checked(targets)
+    points = [
+        Point(experiment, varied | setting, target, workload, step)
+        for setting, target in variations(checked(targets), vary)
+        for experiment, varied, step in steps or [("Engines", {}, load)]
+    ]
+    checked([point.target for point in points])
+    for point in points:
+        check_plan(workload, point.load)
     with Bench(out) as bench:
-        return [
-            bench.measure(Point(experiment, varied, target, workload, step))
-            for target in listed
-            for experiment, varied, step in steps or [("Engines", {}, load)]
-        ]
+        return [bench.measure(point) for point in points]
+
+
+def variations(
+    targets: Sequence[Engine | Server], vary: Mapping[str, Sequence[float]] | None
+) -> list[tuple[dict[str, Any], Engine | Server]]:
+    """Each target with each value of the varied setting."""
+    if not vary:
+        return [({}, target) for target in targets]
+    if not isinstance(vary, Mapping) or [isinstance(v, list | tuple) and bool(v) for v in vary.values()] != [True]:
+        raise SettingError("vary", f"must map one setting to a list of its values, got {vary!r}")
+    ((setting, values),) = vary.items()
+    check_choice("vary", setting, _VARIABLE)
+    engines = [target for target in targets if isinstance(target, Engine)]
+    if len(engines) < len(targets):
+        raise SettingError("vary", "is for an engine that is started here, and cannot change a running server")
+    changes: list[dict[str, Any]] = [{setting: value} for value in values]
+    return [(change, replace(engine, **change)) for engine in engines for change in changes]
 
 
 def at_rate(load: Load, rate: float) -> tuple[dict[str, Any], Load]:
@@ -72,6 +98,7 @@ def find_max_rate(
     check_positive("attainment", attainment, 1, optional=False)
     check_positive("tolerance", tolerance, optional=False)
     checked(target)
+    check_plan(workload, replace(load, rate=load.rate or 1))
     met: float | None = None
     missed: float | None = None
     rate = load.rate or 1.0
@@ -101,7 +128,8 @@ def _ending(result: Result, met: float | None, missed: float | None, tolerance: 
         return "Every request failed."
     records = result["requests"]
     latency_s = (result["e2e_ms"]["mean"] or 0) / 1000
-    if met and records[-1]["scheduled_s"] < latency_s / 2:
+    last_arrival_s = max(record["scheduled_s"] for record in records if record.get("turn", 1) == 1)
+    if met and last_arrival_s < latency_s / 2:
         return "It met the target even with all requests arriving together. Send more requests to find the limit."
     # Rate times latency is the share of requests that find the server busy. If that is far below the share that
     # missed the target, waiting is not the cause. A rate limit refuses requests that never overlap, so it is left out.

@@ -23,8 +23,10 @@ class Gauges:
         self._headers = headers(server)
         self._names = adapter.gauges
         self._samples: list[dict[str, float]] = []
+        self._start = 0.0
 
-    async def poll(self, start: float) -> None:
+    async def poll(self) -> None:
+        self._start = self._start or perf_counter()  # repeats go on from the first run's clock
         async with aiohttp.ClientSession(headers=self._headers) as session:
             while self._names:
                 await asyncio.sleep(_PERIOD_S)
@@ -33,7 +35,7 @@ class Gauges:
                         if response.status != 200:
                             return  # started without metrics
                         if sample := self.parse(await response.text(errors="replace")):
-                            self._samples.append({"time_s": round(perf_counter() - start, 3), **sample})
+                            self._samples.append({"time_s": round(perf_counter() - self._start, 3), **sample})
 
     def parse(self, page: str) -> dict[str, float]:
         # vLLM's page has thousands of histogram lines, and parsing them all would stall the clock's thread.

@@ -23,6 +23,7 @@ class Load:
     timeout: float = 600
     slo: Mapping[str, float] = field(default_factory=dict)
     keep_cache: bool = False
+    repeats: int = 1
 
     def __post_init__(self) -> None:
         check_positive("rate", self.rate)
@@ -30,6 +31,7 @@ class Load:
         check_count("concurrency", self.concurrency)
         check_count("max_in_flight", self.max_in_flight)
         check_count("warmup", self.warmup, 0, optional=False)
+        check_count("repeats", self.repeats, optional=False)
         check_positive("timeout", self.timeout, optional=False)
         if self.rate and self.concurrency:
             raise SettingError(

@@ -15,6 +15,7 @@ class Reply:
         self.ended = sent  # when the last output or the finish reason came
         self.times: list[float] = []  # of the chunks that carried output; complete once the reply is closed
         self.pieces: list[str] = []
+        self.answer: list[str] = []  # the pieces that are neither reasoning nor a tool call
         self.calls: dict[Any, tuple[str, str]] = {}  # a tool call's name and arguments, by its index
         self.finish_reason: str | None = None
         self.usage: dict[str, Any] = {}
@@ -105,7 +106,9 @@ class Reply:
         piece = "" + (choice.get("text") or "")  # the addition refuses anything but text
         if delta := choice.get("delta"):
             piece += delta.get("reasoning_content") or delta.get("reasoning") or ""
-            piece += delta.get("content") or ""
+            if content := delta.get("content"):
+                piece += content
+                self.answer.append(content)
             for position, call in enumerate(delta.get("tool_calls") or ()):
                 piece += self._tool_call(call.get("index", position), call.get("function") or {})
         reason = choice.get("finish_reason")

@@ -37,6 +37,8 @@ def record_of(outcome: Outcome, prompt: Prompt, start: float, counter: Counter, 
     paced = ok and tokens > 1 and first is not None and reply.times[-1] > first
     return {
         "number": outcome.number,
+        "session": outcome.session,
+        "turn": outcome.turn,
         "ok": ok,
         "cause": reply.cause,
         "error": reply.error and hide(reply.error, api_key)[:500],
@@ -60,7 +62,8 @@ def record_of(outcome: Outcome, prompt: Prompt, start: float, counter: Counter, 
 def summarise(records: list[Record], slo: Mapping[str, float]) -> dict[str, Any]:
     """Latencies and throughput are of completed requests; the duration runs to the end of the last of any kind."""
     done = [record for record in records if record["ok"]]
-    seconds = max((record["scheduled_s"] + record["e2e_ms"] / 1000 for record in records), default=0)
+    runs = _grouped(records, "repeat").values()
+    seconds = sum(max(record["scheduled_s"] + record["e2e_ms"] / 1000 for record in run) for run in runs)
     output = sum(record["output_tokens"] for record in done)
     inputs = [record["server_input_tokens"] or record["input_tokens"] for record in done]
     cached = [record["cached_tokens"] for record in done if record["cached_tokens"] is not None]
@@ -91,6 +94,20 @@ def summarise(records: list[Record], slo: Mapping[str, float]) -> dict[str, Any]
         "server_ttft_ms": distribution(record["ttft_ms"] - record["queue_ms"] for record in done),
         "tool_calls": {"valid": 0, **calls} if calls else None,
     }
+
+
+def by_turn(records: list[Record]) -> list[dict[str, Any]]:
+    """A prefix cache shows in how TTFT grows with the conversation."""
+    kept = ("completed", "failed", "input_tokens", "cached_tokens", "ttft_ms", "tpot_ms")
+    turns = {turn: summarise(group, {}) for turn, group in sorted(_grouped(records, "turn").items())}
+    return [{"turn": turn, **{key: figures[key] for key in kept}} for turn, figures in turns.items()]
+
+
+def _grouped(records: list[Record], key: str) -> dict[int, list[Record]]:
+    groups: dict[int, list[Record]] = {}
+    for record in records:
+        groups.setdefault(record.get(key, 1), []).append(record)
+    return groups
 
 
 def _meets(record: Record, slo: Mapping[str, float]) -> bool:

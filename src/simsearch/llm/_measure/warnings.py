@@ -33,8 +33,10 @@ def _client(result: dict[str, Any], load: Load) -> Iterator[str]:
             f"The client was a bottleneck: it used {client['cpu_share']:.0%} of a core and ran up to {lag:.0f} ms late "
             "(p95), which inflates latency. Give it a free core, or lower the load."
         )
-    if load.concurrency and load.concurrency > len(result["requests"]) and not result["interrupted"]:
-        yield f"There were fewer requests than users, so the concurrency never reached {load.concurrency}."
+    openers = [record for record in result["requests"] if record["turn"] == record["repeat"] == 1]
+    if load.concurrency and load.concurrency > len(openers) and not result["interrupted"]:
+        few = "conversations" if result["turns"] else "requests"
+        yield f"There were fewer {few} than users, so the concurrency never reached {load.concurrency}."
     waited, ttft = result["queue_ms"]["mean"], result["ttft_ms"]["mean"]
     if client["peak_in_flight"] == load.max_in_flight and waited and waited > max(_LATE_MS, 0.1 * ttft):
         yield (

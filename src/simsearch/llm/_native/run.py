@@ -16,6 +16,8 @@ from .._engines.process import ProcessGroup, find_program
 from .._engines.settings import Engine, hide_args
 from .._engines.table import ADAPTERS
 from .._errors import EngineError, SettingError, check_choice
+from .._files import PathLike
+from .._measure.confidence import rough_percentiles
 from .._measure.load import Load
 from .._measure.run import new_salt, note_death, read_early, read_late, serving, warm_up
 from .._results import Result, new_result, settings_of
@@ -52,13 +54,15 @@ def native(
 
         def job_for(source: Source) -> Job:
             prompts = source.prompts(source.requests, new_salt(load))
-            if not all(isinstance(prompt.content, str) and not prompt.tools for prompt in prompts):
-                raise SettingError("workload", f"must be plain prompts for {TITLES[tool]}, not messages or tools")
+            if not all(isinstance(prompt.content, str) and not (prompt.tools or prompt.fields) for prompt in prompts):
+                raise SettingError(
+                    "workload", f"must be plain prompts for {TITLES[tool]}, without messages, tools or fields"
+                )
             return Job(program, source, prompts, load, Path(scratch))
 
         if isinstance(target, Engine) and tool == "trtllm":
             job = job_for(source or Source(workload, load_counter(target.model)))
-            report = _execute(tool, tools.trtllm_command(job, target), job, tool_args, None)
+            report = _execute(tool, tools.trtllm_command(job, target), job, tool_args, None, target.log)
             version = report.get("engine", {}).get("version")
             identity = Identity("trtllm", version, target.model, target.model, launched_precision(target))
             result = new_result(None, identity, settings, TITLES[tool])
@@ -78,7 +82,12 @@ def native(
 
 def _check(tool: str, target: Engine | Server, workload: Workload, load: Load) -> None:
     """As with engines, a setting that the tool lacks is an error."""
+    if workload.kind == "trace":
+        raise SettingError("workload", f"cannot be a trace for {TITLES[tool]}, which would not keep its times")
     lacking = {
+        "duration": bool(workload.duration),
+        "turns": bool(workload.turns),
+        "repeats": load.repeats > 1,
         "api": workload.api != "completions",
         "extra_body": bool(workload.extra_body),
         "slo": bool(load.slo),
@@ -109,9 +118,12 @@ def _find_tool(tool: str, executable: str | None) -> str:
     return shutil.which("python", path=folder) or shutil.which("python3", path=folder) or find_program("python3", "")
 
 
-def _execute(tool: str, command: Command, job: Job, tool_args: Sequence[str], key: str | None) -> dict[str, Any]:
+def _execute(
+    tool: str, command: Command, job: Job, tool_args: Sequence[str], key: str | None, kept_log: PathLike | None = None
+) -> dict[str, Any]:
     _log.info("Running %s", TITLES[tool])
-    process = ProcessGroup(Command([*command.args, *tool_args], NO_TELEMETRY | command.env, command.files), job.scratch)
+    whole = Command([*command.args, *tool_args], NO_TELEMETRY | command.env, command.files)
+    process = ProcessGroup(whole, job.scratch, kept_log)
     try:
         status = process.wait()
     finally:
@@ -135,7 +147,8 @@ def _finish(result: Result, tool: str, report: dict[str, Any], job: Job) -> Resu
     except (KeyError, TypeError) as error:
         raise EngineError(f"the result of {TITLES[tool]} is in a form that is not known: {error!r}") from None
     result["server_ttft_ms"] = result["ttft_ms"]
-    warnings = result["warnings"] + job.source.warnings
+    result["rough_percentiles"] = rough_percentiles(result)
+    warnings = result["warnings"] + job.source.warnings_after(len(job.prompts))
     if result["failed"]:
         result["failures"] = {"unknown": result["failed"]}
         warnings.append(f"{result['failed']} of {len(job.prompts)} requests failed, or were left out by the tool.")

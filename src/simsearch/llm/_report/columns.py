@@ -1,10 +1,12 @@
 """The figures shown of a run, shared by the terminal and the page."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 from typing import Any
 
+from .._measure.confidence import LEAST, rough_percentiles
+from .._measure.summary import STATISTICS
 from .._results import Result
 
 # Each heading, and the path to its figure in a result.
@@ -38,6 +40,7 @@ LATENCIES = {
     "Wait in the client": "queue_ms",
     "TTFT after sending": "server_ttft_ms",
 }
+Table = tuple[list[str], list[list[Any]]]
 
 
 def pick(result: Any, path: str) -> Any:
@@ -58,6 +61,65 @@ def show(value: Any) -> str:
     return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
 
 
+def cell(result: Result, path: str) -> str:
+    return _marked(pick(result, path), path in rough_percentiles(result))
+
+
+def _marked(value: Any, rough: bool) -> str:
+    return f"* {show(value)}" if rough and value is not None else show(value)
+
+
+def footnote(tables: Iterable[Iterable[Iterable[Any]]]) -> str:
+    """Explains the mark, if a cell of these tables has it."""
+    if not any(str(value).startswith("* ") for rows in tables for row in rows for value in row):
+        return ""
+    return (
+        "* Too few requests for this percentile: " + ", ".join(f"{name} needs {n}" for name, n in LEAST.items()) + "."
+    )
+
+
+def detail_tables(result: Result) -> list[Table]:
+    """A run's latencies, and its turns and repeats if it has any."""
+    spreads = [[title, *(cell(result, f"{key}.{name}") for name in STATISTICS)] for title, key in LATENCIES.items()]
+    tables = [(["ms", *STATISTICS], spreads)]
+    if turns := result.get("turns"):
+        counts = {"Completed": "completed", "Input tokens": "input_tokens", "Cached tokens": "cached_tokens"}
+        rows = [
+            [
+                *(pick(turn, key) for key in ("turn", *counts.values())),
+                *(_marked(pick(turn, f"ttft_ms.{p}"), (pick(turn, "completed") or 0) < n) for p, n in LEAST.items()),
+            ]
+            for turn in turns
+        ]
+        tables.append((["Turn", *counts, *(f"TTFT {name} ms" for name in LEAST)], rows))
+    if count := pick(result, "repeats.count"):
+        rows = [[title, *figures] for title in COLUMNS if (figures := _interval(result, title))]
+        tables.append(([f"Over {count} repeats", "Mean", "95% from", "to"], rows))
+    return tables
+
+
+def interval_table(results: Sequence[Result], names: Sequence[str], titles: Iterable[str]) -> list[Table]:
+    """For the runs that were repeated, if any."""
+
+    def text(result: Result, title: str) -> str | None:
+        figures = _interval(result, title)
+        return f"{figures[0]} ({figures[1]} to {figures[2]})" if figures else None
+
+    shown = [title for title in titles if any(_interval(result, title) for result in results)]
+    rows = [[name, *(text(result, title) for title in shown)] for name, result in zip(names, results, strict=True)]
+    return [(["Mean of repeats (95% interval)", *shown], rows)] if shown else []
+
+
+def _interval(result: Result, title: str) -> list[str]:
+    figures, path = pick(result, "repeats.figures"), COLUMNS[title]
+    if not isinstance(figures, dict) or path not in figures:
+        return []
+    # Each repeat's percentile is of that repeat's requests alone.
+    counts = {key: (result[key] or 0) / len(figures[path]["values"]) for key in ("completed", "output_tokens")}
+    mean = _marked(figures[path]["mean"], path in rough_percentiles(result | counts))
+    return [mean, show(figures[path]["low"]), show(figures[path]["high"])]
+
+
 def varied_of(result: Result) -> tuple[str, str]:
     """The name and value of the setting that the run's experiment changes."""
     name, value = next(iter((result["varied"] or {"": ""}).items()))
@@ -71,6 +133,8 @@ def series_names(results: Sequence[Result]) -> list[str]:
         values = [PurePath(str(result[key] or "unknown")).name for result in results]
         if len(set(zip(names, values, strict=True))) > len(set(names)):
             names = [f"{name}, {value}" for name, value in zip(names, values, strict=True)]
+    for number, result in enumerate(results):  # an engine's setting that was varied beside the load
+        names[number] += "".join(f", {key} {value}" for key, value in list((result["varied"] or {}).items())[1:])
     places = [(name, varied_of(result)) for name, result in zip(names, results, strict=True)]
     repeats = [places[:index].count(place) for index, place in enumerate(places)]
     return [f"{name} ({repeat + 1})" if repeat else name for name, repeat in zip(names, repeats, strict=True)]

@@ -7,9 +7,19 @@ from collections.abc import Iterable, Sequence
 
 from .._errors import HarnessError
 from .._files import PathLike, write_text
-from .._measure.summary import STATISTICS
 from .._results import Result
-from .columns import COLUMNS, LATENCIES, by_experiment, pick, series_names, show, varied_of
+from .columns import (
+    COLUMNS,
+    by_experiment,
+    cell,
+    detail_tables,
+    footnote,
+    interval_table,
+    pick,
+    series_names,
+    show,
+    varied_of,
+)
 from .compare import differences
 
 _HEAD = """<!doctype html>
@@ -74,27 +84,32 @@ def _experiment(results: list[Result]) -> Iterable[str]:
         yield f'<img alt="Plots of the table below" src="data:image/svg+xml;base64,{image}">'
 
     columns = {title: key for title, key in COLUMNS.items() if any(pick(run, key) is not None for run in results)}
-    rows = [[name, *(pick(run, key) for key in columns.values())] for name, run in zip(names, results, strict=True)]
+    rows = [[name, *(cell(run, key) for key in columns.values())] for name, run in zip(names, results, strict=True)]
     base = results[0]["output_tokens_per_s"]
     if len(results) > 1 and base:
         columns["Tokens/s against the first row"] = ""
         rows = [[*row, f"{run['output_tokens_per_s'] / base:.2f}"] for row, run in zip(rows, results, strict=True)]
     yield _table([", ".join(filter(None, ("Engine", varied_of(results[0])[0]))), *columns], rows)
+    repeated, details = interval_table(results, names, COLUMNS), [detail_tables(result) for result in results]
+    yield from (_table(*table) for table in repeated)
+    if note := footnote([rows, *(rows for tables in (repeated, *details) for _, rows in tables)]):
+        yield f"<p>{_text(note)}</p>"
 
     for name, result in zip(names, results, strict=True):
         for warning in result["warnings"]:
             yield f'<p class="warning"><b>{_text(name)}:</b> {_text(warning)}</p>'
     yield "<details><summary>Latencies and settings of each run</summary>"
-    for name, result in zip(names, results, strict=True):
-        spreads = ([title, *(pick(result, f"{key}.{name}") for name in STATISTICS)] for title, key in LATENCIES.items())
-        details = {key: result[key] for key in ("date", "command", "settings", "versions", "host")}
-        yield f"<h3>{_text(name)}</h3>{_table(['ms', *STATISTICS], spreads)}<pre>{_text(json.dumps(details))}</pre>"
+    for name, result, tables in zip(names, results, details, strict=True):
+        setup = {key: result[key] for key in ("date", "command", "settings", "versions", "host")}
+        yield from (f"<h3>{_text(name)}</h3>", *(_table(*table) for table in tables))
+        yield f"<pre>{_text(json.dumps(setup))}</pre>"
     yield "</details>"
 
 
 def _describe(result: Result) -> str:
     varied = varied_of(result)[0]
     names = ["workload." + name for name in ("requests", "prefix_tokens", "groups", "input_tokens", "output_tokens")]
+    names += ["workload." + name for name in ("duration", "turns", "think_time", "speed")]
     names += ["load." + name for name in ("rate", "concurrency", "max_in_flight", "slo.ttft", "slo.tpot", "slo.e2e")]
     values = {name.partition(".")[2]: pick(result, f"settings.{name}") for name in names}
     settings = ", ".join(f"{name} {value}" for name, value in values.items() if value and name != varied)
@@ -103,7 +118,7 @@ def _describe(result: Result) -> str:
 
 def _table(headings: Sequence[str], rows: Iterable[Iterable[object]], style: str = "") -> str:
     head = "".join(f"<th>{_text(heading)}</th>" for heading in headings)
-    body = "\n".join("<tr>" + "".join(f"<td>{_text(show(cell))}</td>" for cell in row) + "</tr>" for row in rows)
+    body = "\n".join("<tr>" + "".join(f"<td>{_text(show(value))}</td>" for value in row) + "</tr>" for row in rows)
     return f'<div class="wide {style}"><table><tr>{head}</tr>\n{body}</table></div>'
 
 

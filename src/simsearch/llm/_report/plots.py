@@ -19,6 +19,7 @@ _AXES = {
     "max_in_flight": "Most requests in flight",
     "groups": "Distinct prefixes",
     "prefix_cache": "Prefix cache",
+    "max_running": "Most requests running",
     "memory_fraction": "Share of GPU memory",
 }
 # Okabe and Ito's palette, which colour-blind readers can tell apart.

@@ -7,17 +7,22 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from typing import Any
 
-from .._errors import HarnessError, SettingError, check_choice, check_count, check_text
+from .._errors import HarnessError, SettingError, check_choice, check_count, check_positive, check_text
 from .._files import PathLike
+from .lengths import Length, check_length
 
 # The settings that apply to each kind, with their defaults. None leaves the choice to the file.
-KINDS: dict[str, dict[str, int | None]] = {
-    "fixed": {"requests": 100, "input_tokens": 128, "output_tokens": 128},
-    "shared-prefix": {"requests": 100, "input_tokens": 128, "output_tokens": 128, "prefix_tokens": 500, "groups": 1},
-    "sharegpt": {"requests": 100, "output_tokens": None, "dataset": None},
-    "jsonl": {"requests": None, "output_tokens": None, "dataset": None},
+_SYNTHETIC = {"requests": 100, "input_tokens": 128, "output_tokens": 128, "turns": None}
+_FILE = dict.fromkeys(("requests", "output_tokens", "dataset"))
+KINDS: dict[str, Mapping[str, int | None]] = {
+    "fixed": _SYNTHETIC,
+    "shared-prefix": {**_SYNTHETIC, "prefix_tokens": 500, "groups": 1},
+    "sharegpt": {**_FILE, "requests": 100, "turns": None},
+    "jsonl": {**_FILE, "turns": None},
+    "trace": {**_FILE, "time_unit": None, "speed": None},
     "tools": {"requests": 100, "output_tokens": 128},
 }
+TIME_UNITS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 APIS = ("completions", "chat")
 _RESERVED = ("model", "prompt", "messages", "max_tokens", "stream", "n")
 
@@ -29,8 +34,8 @@ class Workload:
     kind: str = "fixed"
     _: KW_ONLY
     requests: int | None = None
-    input_tokens: int | None = None
-    output_tokens: int | None = None
+    input_tokens: Length | None = None
+    output_tokens: Length | None = None
     prefix_tokens: int | None = None
     groups: int | None = None
     dataset: PathLike | None = None
@@ -39,19 +44,27 @@ class Workload:
     ignore_eos: bool = True
     extra_body: Mapping[str, Any] = field(default_factory=dict)
     seed: int = 0
+    duration: float | None = None
+    turns: int | None = None
+    think_time: float | None = None
+    time_unit: str | None = None
+    speed: float | None = None
 
     def __post_init__(self) -> None:
         check_choice("workload", self.kind, KINDS)
         check_choice("api", self.api, APIS)
         check_count("seed", self.seed, 0, optional=False)
-        defaults = KINDS[self.kind]
-        for setting in ("requests", "input_tokens", "output_tokens", "prefix_tokens", "groups", "dataset"):
+        defaults = {**KINDS[self.kind], **({"requests": None} if self.duration else {})}
+        for setting in dict.fromkeys(setting for settings in KINDS.values() for setting in settings):
             if getattr(self, setting) is None:
                 object.__setattr__(self, setting, defaults.get(setting))
             elif setting not in defaults:
                 raise SettingError(setting, f"does not apply to the {self.kind} workload")
-            elif setting != "dataset":
-                check_count(setting, getattr(self, setting))
+        for setting in ("requests", "prefix_tokens", "groups", "turns"):
+            check_count(setting, getattr(self, setting))
+        for setting in ("input_tokens", "output_tokens"):
+            check_length(setting, getattr(self, setting))
+        self._check_timing()
         for setting in ("dataset", "tokenizer"):
             if isinstance(getattr(self, setting), os.PathLike):
                 object.__setattr__(self, setting, os.fspath(getattr(self, setting)))
@@ -61,6 +74,18 @@ class Workload:
         if self.groups and self.requests and self.groups > self.requests:
             raise SettingError("groups", f"must not exceed the {self.requests} requests, got {self.groups}")
         self._check_extra_body()
+
+    def _check_timing(self) -> None:
+        for setting in ("duration", "think_time", "speed"):
+            value = None if setting == "think_time" and self.think_time == 0 else getattr(self, setting)
+            check_positive(setting, value)
+            object.__setattr__(self, setting, value and float(value))  # so that 2 and 2.0 name one point of a sweep
+        if self.time_unit is not None:
+            check_choice("time_unit", self.time_unit, TIME_UNITS)
+        if self.think_time and not self.turns:
+            raise SettingError("think_time", "is the pause between turns, and no turns were asked for")
+        if self.turns:
+            object.__setattr__(self, "api", "chat")
 
     def _check_extra_body(self) -> None:
         try:
@@ -80,6 +105,14 @@ class Prompt:
     tools: list[dict[str, Any]] | None = None
     tool_choice: Any = "auto"
     expect_tool: str | None = None
+    fields: Mapping[str, Any] = field(default_factory=dict)  # more of the request's body
+    later: tuple["Prompt", ...] = ()  # the turns that follow it
+    arrival_s: float = 0  # in a trace
+    blocks: tuple[str, ...] = ()  # a trace's ids for the parts of a prompt that it gives only by length
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        return [{"role": "user", "content": self.content}] if isinstance(self.content, str) else self.content
 
 
 def request_for(prompt: Prompt, workload: Workload, model: str) -> tuple[str, bytes]:
@@ -95,13 +128,13 @@ def request_for(prompt: Prompt, workload: Workload, model: str) -> tuple[str, by
         body |= {"tools": prompt.tools, "tool_choice": prompt.tool_choice}
     elif workload.ignore_eos:
         body["ignore_eos"] = True
-    if not isinstance(prompt.content, str):
-        body["messages"] = prompt.content
-    elif workload.api == "chat" or prompt.tools:
-        body["messages"] = [{"role": "user", "content": prompt.content}]
+    if not isinstance(prompt.content, str) or workload.api == "chat" or prompt.tools:
+        body["messages"] = prompt.messages
     else:
         body["prompt"] = prompt.content
-    body = {name: value for name, value in {**body, **workload.extra_body}.items() if value is not None}
+    body = {
+        name: value for name, value in {**body, **prompt.fields, **workload.extra_body}.items() if value is not None
+    }
     return "/v1/chat/completions" if "messages" in body else "/v1/completions", json.dumps(body).encode()
 
 

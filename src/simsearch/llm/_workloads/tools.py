@@ -38,7 +38,8 @@ _TOOLS = [
 ]
 
 
-def tool_prompts(count: int, output_tokens: int, seed: int) -> list[Prompt]:
+def tool_prompts(count: int, seed: int) -> list[Prompt]:
+    """Their output lengths are the workload's to set."""
     rng = random.Random(seed)
     prompts = []
     for number in range(count):
@@ -53,7 +54,7 @@ def tool_prompts(count: int, output_tokens: int, seed: int) -> list[Prompt]:
             {"role": "system", "content": "Answer by calling one of the tools."},
             {"role": "user", "content": questions[name]},
         ]
-        prompts.append(Prompt(messages, output_tokens, tools=_TOOLS, expect_tool=name))
+        prompts.append(Prompt(messages, 0, tools=_TOOLS, expect_tool=name))
     return prompts
 
 
