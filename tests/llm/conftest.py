@@ -200,7 +200,7 @@ def write_config(tmp_path):
 
 @pytest.fixture
 def gateway(write_config, spawn):
-    """Starts a gateway process. It has `.url`, and `.client` from the official `openai` package."""
+    """Starts a gateway process. It has `.url`, `.client` from the official `openai` package, and plain `.http`."""
     import openai
 
     started = []
@@ -210,7 +210,7 @@ def gateway(write_config, spawn):
         line = next((line for line in process.stderr if line.startswith(("Serving", "simsearch"))), "")
         assert line.startswith("Serving"), line
         process.url = line.split()[-1]
-        direct = openai.DefaultHttpxClient(trust_env=False)
+        process.http = direct = openai.DefaultHttpxClient(trust_env=False, base_url=process.url.removesuffix("/v1"))
         key = settings.get("api_key", "none")
         process.client = openai.OpenAI(
             base_url=process.url, api_key=key, max_retries=0, timeout=120, http_client=direct
@@ -223,3 +223,20 @@ def gateway(write_config, spawn):
         process.client.close()
         process.terminate()
         process.wait(60)
+
+
+@pytest.fixture
+def check_other_apis():
+    """Streams a response and a message from a real engine, through a gateway."""
+
+    def check(process, name):
+        events = list(process.client.responses.create(model=name, input="Hello", max_output_tokens=8, stream=True))
+        assert events[-1].type in ("response.completed", "response.incomplete") and events[-1].response.model == name
+        assert any(event.type == "response.output_text.delta" for event in events)
+        body = {"model": name, "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 8, "stream": True}
+        lines = process.http.post("/v1/messages", json=body).text.splitlines()
+        events = [json.loads(line[5:]) for line in lines if line.startswith("data:")]
+        assert (events[0]["message"]["model"], events[-1]["type"]) == (name, "message_stop")
+        assert any(event["type"] == "content_block_delta" for event in events)
+
+    return check

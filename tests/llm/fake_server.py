@@ -129,6 +129,23 @@ class Fake:
         finally:
             self.in_flight -= 1
 
+    async def converse(self, request):
+        """OpenAI's responses and Anthropic's messages. Each holds a tool's argument that is called "model"."""
+        self.check_key(request)
+        self.seen.append(body := await request.json())
+        self.keys.append({name: request.headers.get(name) for name in ("x-api-key", "anthropic-version", "cookie")})
+        holder, end = ("response", "response.completed") if "responses" in request.path else ("message", "message_stop")
+        whole = {"content": [{"type": "tool_use", "input": {"model": "estate"}}], "model": body["model"]}
+        if not body.get("stream"):
+            return web.json_response(whole, headers={"Set-Cookie": "user=first"})
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        await response.write(f"event: start\ndata: {json.dumps({'type': 'start', holder: whole})}\n\n".encode())
+        await response.write(f"event: {end}\n".encode())
+        if not self.faults[(len(self.seen) - 1) % len(self.faults)]:
+            await response.write(f"data: {json.dumps({'type': end})}\n\n".encode())
+        return response
+
     async def replay(self, response):
         with open(self.raw, "rb") as file:
             for byte in file.read():
@@ -202,6 +219,7 @@ async def serve(port=0, **behaviour):
     app.add_routes([web.get(route, fake.health) for route in ("/health", "/ready", "/version")])
     app.add_routes([web.get(route, fake.gauges) for route in ("/metrics", "/prometheus/metrics")])
     app.add_routes([web.post(route, fake.complete) for route in ("/v1/completions", "/v1/chat/completions")])
+    app.add_routes([web.post(route, fake.converse) for route in ("/v1/responses", "/v1/messages")])
     app.add_routes([web.get("/v1/models", fake.models), web.post("/v1/embeddings", fake.embeddings)])
     app.add_routes([web.post("/control", fake.control), web.post("/release", fake.release)])
     app.add_routes([web.get("/state", fake.state), web.post("/tokenize", fake.tokenize)])

@@ -238,6 +238,44 @@ def test_engine_failures_reach_the_client_and_the_next_request_succeeds(stand_in
     assert "CUDA out of memory" in process.stderr.read() and not stand_ins.survivors
 
 
+def test_a_model_that_cannot_start_is_tried_once_and_the_healthy_one_comes_back(stand_ins, gateway, eventually):
+    process = gateway({"a": model("a"), "bad": model("crash")})
+    assert text(stream(process, "a")) == " word" * 5
+    for _ in range(3):
+        with pytest.raises(openai.InternalServerError, match="bad did not start") as refusal:
+            process.client.with_options(max_retries=2).completions.create(model="bad", prompt="x")
+        assert 1 <= int(refusal.value.response.headers["Retry-After"]) <= 30
+    eventually(lambda: len(stand_ins.starts) == 3)  # with no request for it
+    assert text(stream(process, "a")) == " word" * 5
+    assert [start["model"] for start in stand_ins.starts] == ["org/a", "org/crash", "org/a"]
+
+
+def test_a_failed_start_is_tried_again_after_a_wait_that_doubles(stand_ins, gateway, eventually):
+    process = gateway({"bad": model("crash")}, start_backoff=1)
+
+    def wait():
+        return send(process, '{"model": "bad"}')[1]["error"]["message"].rpartition(" in ")[2]
+
+    assert wait() == "1 s."
+    eventually(lambda: wait() == "2 s.")
+    assert len(stand_ins.starts) == 2
+
+
+def test_a_model_whose_program_has_gone_stops_no_other(stand_ins, gateway):
+    process = gateway({"a": model("a"), "gone": model("b", engine="trtllm")})
+    text(stream(process, "a"))
+    (stand_ins.folder / "trtllm-serve").unlink()
+    assert send(process, '{"model": "gone"}')[0] == 503
+    assert text(stream(process, "a")) == " word" * 5 and len(stand_ins.starts) == 1
+
+
+def test_an_upstream_takes_no_engines_place_and_a_log_lies_beside_the_config(stand_ins, fake, gateway, tmp_path):
+    process = gateway({"a": model("a", log="a.log"), "far": {"url": fake.url}})
+    assert [text(stream(process, name)) for name in ("a", "far", "a")] == [" word" * 5] * 3
+    process.terminate()
+    assert process.wait(60) == 0 and len(stand_ins.starts) == 1 and "starting" in (tmp_path / "a.log").read_text()
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_no_engine_outlives_the_gateway(stand_ins, gateway, eventually, number):
     process = gateway({"a": model("a"), "slow": model("hang")}, max_loaded=2)
@@ -252,13 +290,14 @@ def test_no_engine_outlives_the_gateway(stand_ins, gateway, eventually, number):
 
 
 def test_switch_measures_cold_warm_and_switch(stand_ins, write_config, cli, tmp_path):
-    config = write_config({"a": model("a"), "b": model("b"), "c": model("crash")})
+    config = write_config({"a": model("a"), "b": model("b"), "c": model("crash"), "d": {"url": "localhost:1"}})
     done = cli("switch", config, "--models", "a,b", "--rounds", 1, "--json", tmp_path / "out.json")
     result = json.loads((tmp_path / "out.json").read_text())
     assert [(switch["from"], switch["to"]) for switch in result["switches"]] == [("a", "b"), ("b", "a")]
     assert [start["model"][-1] for start in stand_ins.starts] == list("abba") and not stand_ins.survivors
     assert result["models"]["a"]["cold_ttft_ms"]["p50"] > 50 and "b to a" in done.stdout
     assert cli("switch", config, "--models", "c").returncode == 1
+    assert "must be one of a, b, c" in cli("switch", config, "--models", "d").stderr
 
 
 A = '[models.a]\nengine = "vllm"\nmodel = "m"\n'
@@ -283,6 +322,11 @@ A = '[models.a]\nengine = "vllm"\nmodel = "m"\n'
         (A.replace("vllm", "ollama") + "memory_fraction = 0.5", "models.a.memory_fraction cannot be set for Ollama"),
         (A.replace("vllm", "llamacpp"), "models.a.model must be a GGUF file"),
         ('[models.a]\nengine = "vllm"', "models.a.model is missing"),
+        ("start_backoff = -1\n" + A, "start_backoff must be"),
+        (A + 'url = "localhost:1"', "models.a.url cannot be set beside engine"),
+        ('[models.a]\nurl = "ftp://localhost"', "models.a.url must look like"),
+        ('[models.a]\nurl = "localhost:1"\ncontext = 5', "models.a.context is not a known key"),
+        ('[models.a]\nurl = "localhost:1"\napi_key_env = "NOT_SET_ANYWHERE"', "models.a.api_key_env names a variable"),
         ("[models]\na = 3", "models.a must be a table"),
         (A.replace("models.a", "models.qwen2.5"), r'\[models."qwen2.5"\]'),
     ],

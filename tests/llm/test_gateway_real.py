@@ -50,12 +50,14 @@ def answer(process, name):
     return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
 
 
-def test_two_engines_with_switches_and_no_request_lost(process):
+def test_two_engines_with_switches_and_no_request_lost(process, check_other_apis):
     assert answer(process, "first")
+    check_other_apis(process, "first")
     seen = descendants(process.pid)
     with ThreadPoolExecutor(6) as threads:
         assert all(threads.map(lambda name: answer(process, name), ["first", "second"] * 3))
     assert answer(process, "second")
+    check_other_apis(process, "second")
     running = descendants(process.pid)
     assert any("runner" in args for args in running.values()) and not seen.keys() & running.keys()
     process.terminate()

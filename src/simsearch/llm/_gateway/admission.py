@@ -13,12 +13,12 @@ class Admission:
     def __init__(self, route: Route) -> None:
         self._route = route
         self._slots = asyncio.Semaphore(route.max_in_flight)
-        self._admitted = 0
+        self.admitted = self.in_flight = 0
         self._service_s = 0.0
 
     @property
     def full(self) -> bool:
-        return self._admitted >= self._route.max_in_flight + self._route.max_queue
+        return self.admitted >= self._route.max_in_flight + self._route.max_queue
 
     @property
     def retry_after(self) -> int:
@@ -28,11 +28,11 @@ class Admission:
     @contextmanager
     def place(self) -> Iterator[None]:
         """Counts a request from its arrival to its end."""
-        self._admitted += 1
+        self.admitted += 1
         try:
             yield
         finally:
-            self._admitted -= 1
+            self.admitted -= 1
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[bool]:
@@ -40,5 +40,9 @@ class Admission:
         queued = self._slots.locked()
         async with self._slots:
             began = time.monotonic()
-            yield queued
+            self.in_flight += 1
+            try:
+                yield queued
+            finally:
+                self.in_flight -= 1
             self._service_s += (time.monotonic() - began - self._service_s) / 8

@@ -21,7 +21,7 @@ from .._errors import (
     suggest,
 )
 from .._files import PathLike, read_text
-from .._server import is_loopback
+from .._server import Server, is_loopback
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -29,12 +29,13 @@ else:
     import tomli as tomllib
 
 _ENGINE_KEYS = [field.name for field in fields(Engine) if field.name not in ("name", "api_key", "port", "precision")]
-_ADMISSION_KEYS = ["max_in_flight", "max_queue", "idle_timeout"]
+_QUEUE_KEYS = ["max_in_flight", "max_queue"]
+_ADMISSION_KEYS = [*_QUEUE_KEYS, "idle_timeout"]
 
 
 @dataclass(frozen=True)
 class Route:
-    engine: Engine
+    engine: Engine | Server
     max_in_flight: int
     max_queue: int = 32
     idle_timeout: float = 600  # 0: never stopped for being idle
@@ -55,6 +56,7 @@ class Config:
     max_body_bytes: int = 8 << 20
     drain_timeout: float = 300
     timeout: float = 600
+    start_backoff: float = 30
 
     def __post_init__(self) -> None:
         check_text("host", self.host)
@@ -65,6 +67,7 @@ class Config:
         check_count("max_body_bytes", self.max_body_bytes)
         check_positive("drain_timeout", self.drain_timeout)
         check_positive("timeout", self.timeout)
+        check_positive("start_backoff", None if self.start_backoff == 0 else self.start_backoff)
         if not is_loopback(self.host) and self.api_key is None:
             raise SettingError("host", f"{self.host} can be reached from other machines: set api_key or api_key_env")
 
@@ -79,9 +82,7 @@ def read_config(path: PathLike) -> Config:
         models = table.pop("models", None)
         if not isinstance(models, dict) or not models:
             raise SettingError("models", "needs at least one table, written [models.NAME]")
-        if "api_key_env" in table:
-            table["api_key"] = _key_from_environment(table.pop("api_key_env"), "api_key" in table)
-        config = Config({}, **table)
+        config = Config({}, **_with_key(table))
     for name, entry in models.items():
         with _naming(path, f"models.{name}"):
             config.models[name] = _route(name, entry, Path(path).parent)
@@ -93,7 +94,9 @@ def _route(name: str, entry: Any, folder: Path) -> Route:
         raise SettingError("", "must be a table")
     if entry and all(isinstance(value, dict) for value in entry.values()) and "env" not in entry:
         raise SettingError("", f'holds only tables. Quote a name with a dot: [models."{name}.{next(iter(entry))}"]')
-    _check_keys(entry, ["engine", *_ENGINE_KEYS, *_ADMISSION_KEYS])
+    if "url" in entry:
+        return _upstream(name, entry)
+    _check_keys(entry, ["engine", "url", *_ENGINE_KEYS, *_ADMISSION_KEYS])
     for key in ("engine", "model"):
         if key not in entry:
             raise SettingError(key, "is missing")
@@ -102,6 +105,8 @@ def _route(name: str, entry: Any, folder: Path) -> Route:
         # A relative path is read from beside the file, wherever the gateway was started.
         if isinstance(value := settings.get(key), str) and value and exists(folder / value):
             settings[key] = os.path.abspath(folder / value)
+    if isinstance(log := settings.get("log"), str) and log:
+        settings["log"] = os.path.abspath(folder / os.path.expanduser(log))
     engine = Engine(entry["engine"], **settings)
     try:
         check_launch(engine)
@@ -111,13 +116,24 @@ def _route(name: str, entry: Any, folder: Path) -> Route:
     return Route(engine, **{"max_in_flight": engine.max_running or 32, **admission})
 
 
-def _key_from_environment(variable: Any, has_key: bool) -> str:
+def _upstream(name: str, entry: dict[str, Any]) -> Route:
+    if "engine" in entry:
+        raise SettingError("url", "cannot be set beside engine: a model is either started here or served there")
+    _check_keys(entry, ["url", "model", "api_key", "api_key_env", *_QUEUE_KEYS])
+    server = Server(entry["url"], entry.get("model", name), api_key=_with_key(entry).get("api_key"))
+    return Route(server, **{"max_in_flight": 32, **{key: entry[key] for key in _QUEUE_KEYS if key in entry}})
+
+
+def _with_key(table: dict[str, Any]) -> dict[str, Any]:
+    """The table with api_key in place of api_key_env."""
+    if (variable := table.get("api_key_env")) is None:
+        return table
     check_text("api_key_env", variable)
-    if has_key:
+    if "api_key" in table:
         raise SettingError("api_key_env", "cannot be set beside api_key")
     if not os.environ.get(variable):
         raise SettingError("api_key_env", "names a variable that is not set")  # not repeated: it may be the key itself
-    return os.environ[variable]
+    return {key: value for key, value in table.items() if key != "api_key_env"} | {"api_key": os.environ[variable]}
 
 
 def _check_keys(table: dict[str, Any], known: Collection[str]) -> None:

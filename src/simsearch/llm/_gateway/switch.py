@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from .._engines.adapter import HOST
-from .._errors import EngineError, check_choice, check_count
+from .._engines.settings import Engine
+from .._errors import EngineError, HarnessError, check_choice, check_count
 from .._files import PathLike
 from .._measure.client import Client
 from .._measure.driver import complete
@@ -23,20 +24,24 @@ def measure_switch(config: PathLike, *, models: Sequence[str] = (), rounds: int 
     """Time to the first token with nothing loaded, with the model loaded, and with another model in its place."""
     check_count("rounds", rounds, optional=False)
     settings = read_config(config)
+    started = {name: route.engine for name, route in settings.models.items() if isinstance(route.engine, Engine)}
+    if not started:
+        raise HarnessError(f"{config} has only upstream models, which the gateway neither starts nor switches")
     for name in models:
-        check_choice("models", name, settings.models)
-    chosen = {name: replace(settings.models[name], idle_timeout=0) for name in models or settings.models}
+        check_choice("models", name, started)
+    engines = {name: started[name] for name in models or started}
+    chosen = {name: replace(settings.models[name], idle_timeout=0) for name in engines}
     private = replace(settings, models=chosen, host=HOST, port=0, api_key=secrets.token_hex(), max_loaded=1)
-    return complete(_measure(private, rounds))
+    return complete(_measure(private, engines, rounds))
 
 
-async def _measure(config: Config, rounds: int) -> dict[str, Any]:
+async def _measure(config: Config, engines: dict[str, Engine], rounds: int) -> dict[str, Any]:
     names = list(config.models)
     pairs = [(before, after) for before, after in itertools.pairwise([*names, names[0]]) if before != after]
     cold: dict[str, list[float]] = {name: [] for name in names}
     warm: dict[str, list[float]] = {name: [] for name in names}
     switches: dict[tuple[str, str], list[float]] = {pair: [] for pair in pairs}
-    patience = config.timeout + max(route.engine.start_timeout for route in config.models.values())
+    patience = config.timeout + max(engine.start_timeout for engine in engines.values())
 
     async with running(config) as gateway:
         client = Client(Server(gateway.url, api_key=config.api_key), patience)
@@ -61,7 +66,7 @@ async def _measure(config: Config, rounds: int) -> dict[str, Any]:
         "rounds": rounds,
         "models": {
             name: {
-                "engine": config.models[name].engine.name,
+                "engine": engines[name].name,
                 "cold_ttft_ms": distribution(cold[name]),
                 "warm_ttft_ms": distribution(warm[name]),
             }
