@@ -149,6 +149,23 @@ def word_tokenizer(tmp_path_factory):
     return str(path)
 
 
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    def write(config, files=()):
+        folder = tmp_path_factory.mktemp("model")
+        for name, content in {"config.json": config, **dict(files)}.items():
+            (folder / name).write_text(json.dumps(content))
+        return folder
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def vllm_folder():
+    folder = os.environ.get("SIMSEARCH_TEST_VLLM_FOLDER")
+    return Path(folder) if folder else pytest.skip("opt-in: run scripts/vllm-without-gpu")
+
+
 def require(found, what):
     if not found:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}: source .ci/llm-setup")

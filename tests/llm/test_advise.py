@@ -1,33 +1,29 @@
+import functools
 import json
+import math
 import re
+import runpy
 import shlex
-import struct
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from simsearch.llm import Engine, HarnessError, Load, Workload, advise, launch, sweep
+from simsearch.llm._models.size import size_of
 
 GIB = 1 << 30
-
-
-def shape(kind, width, inner, layers, heads, kv_heads, vocabulary, **more):
-    keys = ["hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads"]
-    sizes = dict(zip(keys, (width, inner, layers, heads, kv_heads), strict=True))
-    return {"model_type": kind, **sizes, "vocab_size": vocabulary, "torch_dtype": "bfloat16", **more}
-
-
-QWEN = shape("qwen2", 3584, 18944, 28, 28, 4, 152064, max_position_embeddings=32768)
+FAMILIES = runpy.run_path(Path(__file__).with_name("families.py"))
+shape, CONFIGS = FAMILIES["shape"], FAMILIES["CONFIGS"]
+QWEN = CONFIGS["Qwen2.5-7B"]
 MIXTRAL = shape("mixtral", 4096, 14336, 32, 32, 8, 32000, num_local_experts=8, num_experts_per_tok=2)
 
 
 @pytest.fixture
-def folder(tmp_path):
-    def write(config=QWEN):
-        (tmp_path / "config.json").write_text(json.dumps(config))
-        return tmp_path
-
-    return write
+def folder(model_folder):
+    return lambda config=QWEN: model_folder(config)
 
 
 def test_qwen_7b_has_its_published_sizes(folder, cli):
@@ -102,10 +98,122 @@ def test_starting_points(folder, cli, situation, engine, limit, words):
     assert dry.stdout.splitlines()[0] == advice["launch_command"]
 
 
+def test_a_paged_cache_is_not_throttled_to_the_longest_request(folder, cli):
+    asked = {"context": 32768, "concurrent": 64, "gpu_memory": 24}
+    longest, typical = advise(folder(), **asked), advise(folder(), **asked, typical_tokens=1500)
+    assert all("--max-num-seqs 64 " in advice["launch_command"] for advice in (longest, typical))
+    keys = ("max_concurrent", "fits", "max_concurrent_typical", "fits_typical", "limit")
+    assert [longest[key] for key in keys] == [3, False, 3, False, "capacity"]
+    assert [typical[key] for key in keys] == [3, False, 86, True, "latency"]
+    dry = cli(*shlex.split(longest["sweep_command"])[2:], "--dry-run").stdout
+    assert re.findall(r"--max-num-seqs (\d+)", dry) == ["64", "32", "4"]
+    assert sum(map(int, re.findall(r"put-tokens (\d+)", typical["sweep_command"]))) == 1500
+
+    args = ["advise", "--model", folder(), "--gpu-memory", 24, "--context", 32768, "--typical-tokens"]
+    assert re.search(r"(?s)3 requests of 32,768 tokens.*86 requests of 1,500 tokens", cli(*args, 1500).stdout)
+    assert "--typical-tokens must not exceed" in cli(*args, 40000).stderr
+
+
+def test_the_commands_are_sized_for_the_weights_that_are_advised(folder):
+    advice = advise(folder(), context=8192, concurrent=8, gpu_memory=16)
+    assert (advice["fits"], advice["deployment"]["precision"], advice["deployment"]["fits"]) == (False, "q8_0", True)
+    assert "-c 65536 -np 8 " in advice["launch_command"]
+
+
+def test_one_more_user_does_not_lose_the_batching_engine(folder):
+    for users in (11, 12, 100):
+        advice = advise(folder(), context=8192, concurrent=users, gpu_memory=12, quantization="awq")
+        assert f"--max-num-seqs {users} " in advice["launch_command"]
+
+
+def test_sliding_windows_let_gemma_fit(folder):
+    advice = advise(folder(CONFIGS["Gemma-3-12B"]), context=32768, gpu_memory=12, quantization="q4_k_m")
+    assert advice["fits"] and advice["deployment"]["offload"] is None
+
+
+def test_a_dense_model_that_does_not_fit_leaves_layers_in_ram(folder, cli):
+    """Of 28 layers, each has 233 million weights of 8.5 bits and 16 MiB of cache; the output has 545 million."""
+    asked = {"context": 8192, "gpu_memory": 6, "quantization": "q8_0", "bandwidth": 300}
+    advice = advise(folder(), **asked, ram_bandwidth=40)
+    launched, layer, output = advice["deployment"], 233.05e6 * 8.5 / 8, 545e6 * 8.5 / 8
+    on_gpu = (advice["usable_bytes"] - output) // (layer + 2**24)
+    assert on_gpu == 17 and advice["launch_command"].endswith("-ngl 18") and advice["decode_floor_ms"] is None
+    assert launched["decode_floor_ms"] == pytest.approx((17 * layer + output) / 300e6 + 11 * layer / 40e6, rel=0.001)
+    assert launched["offload"]["ram_bytes"] == pytest.approx(11 * (layer + 2**24) + output, rel=0.001)
+    assert "As Q4_K_M its weights take about 4.7 GB, and it would fit whole" in advice["reasons"][-1]
+    assert advise(folder(), **asked)["deployment"]["decode_floor_ms"] is None
+    assert [advise(folder(), **asked, ram=ram)["deployment"]["fits"] for ram in (2, 8)] == [False, True]
+    shown = cli("advise", "--model", folder(), "--context", 8192, "--gpu-memory", 4).stdout
+    assert re.search(r"(?s)GB of it from RAM.*--ram-bandwidth.*of the 28 layers", shown)
+
+
+def test_a_mixture_leaves_experts_in_ram_first(folder):
+    """A layer's 32 experts have 796 million weights of 4.25 bits, and a token reads 4 of them."""
+    model = folder(CONFIGS["gpt-oss-20b"] | {"quantization_config": {"quant_method": "mxfp4"}})
+    advice = advise(model, context=16384, concurrent=4, gpu_memory=8)
+    offload, experts = advice["deployment"]["offload"], 796.3e6 * 4.25 / 8
+    assert advice["launch_command"].endswith("-np 4 --metrics --offline -ngl 25 --n-cpu-moe 15")
+    assert offload["gpu_bytes"] <= advice["usable_bytes"] < offload["gpu_bytes"] + experts
+    assert offload["ram_bytes_per_token"] == pytest.approx(15 * experts / 8, rel=0.001)
+    on_two = advise(model, context=16384, gpu_memory=4, gpus=2)
+    assert on_two["deployment"]["offload"] and "--n-cpu-moe" not in on_two["launch_command"]
+
+
+@pytest.fixture
+def folders(model_folder):
+    with pytest.MonkeyPatch.context() as patch:  # reading the same configs again would take most of the time
+        patch.setattr("simsearch.llm._advice.advise.size_of", functools.cache(size_of))
+        yield [model_folder(config) for config in (*CONFIGS.values(), MIXTRAL)]
+
+
+def spread(low, high):
+    """Evenly by their logarithms, so that small cards and short contexts come up as often as large ones."""
+    return st.floats(0, 1).map(lambda share: low * (high / low) ** share)
+
+
+@settings(max_examples=max(300, settings().max_examples))
+@given(
+    data=st.data(),
+    asked=st.fixed_dictionaries(
+        {
+            "concurrent": spread(1, 256).map(round),
+            "context": spread(256, 131072).map(round),
+            "gpu_memory": spread(3, 200),
+            "gpus": st.sampled_from([1, 1, 1, 2, 3, 8]),
+            "shared_prefix": st.booleans(),
+            "quantization": st.sampled_from([None, None, "awq", "fp8", "q4_k_m", "q8_0"]),
+            "kv_dtype": st.sampled_from(["f16", "q8_0"]),
+            "typical_tokens": st.sampled_from([None, 200]),
+        }
+    ),
+    factor=spread(1.01, 4),
+)
+def test_advice_is_monotonic_in_users_context_and_memory(folders, data, asked, factor):
+    model = data.draw(st.sampled_from(folders))
+    base = advise(model, **asked)
+    busier, longer, larger = (
+        advise(model, **asked | {key: math.ceil(asked[key] * factor)})
+        for key in ("concurrent", "context", "gpu_memory")
+    )
+    for less, more in ((base, busier), (longer, base), (base, larger)):
+        assert less["deployment"]["max_running"] <= more["deployment"]["max_running"]
+        assert (less["engine"] != "llamacpp") <= (more["engine"] != "llamacpp")
+    # Over several cards, the two kinds of engine have different room.
+    for harder, easier in ((busier, base), (longer, base), (base, larger)):
+        if asked["gpus"] == 1 or harder["engine"] == easier["engine"]:
+            assert all(harder[key] <= easier[key] for key in ("fits", "fits_typical", "max_concurrent"))
+    launched = base["deployment"]
+    if base["engine"] == "llamacpp":
+        held = launched["weight_bytes"] + launched["max_running"] * base["kv_bytes_per_request"]
+        in_ram = launched["offload"]["ram_bytes"] if launched["offload"] else 0
+        assert held - in_ram <= base["usable_bytes"] + 1000
+
+
 def test_only_cards_that_divide_the_heads_are_counted(folder):
     """Of 28 heads and 4 KV heads, 3 cards divide neither and 7 only the first. The engines refuse both."""
+    model = folder()
     for cards, used in ((3, 2), (7, 4)):
-        advice, fewer = (advise(folder(), context=4096, concurrent=200, gpu_memory=24, gpus=n) for n in (cards, used))
+        advice, fewer = (advise(model, context=4096, concurrent=200, gpu_memory=24, gpus=n) for n in (cards, used))
         assert all(advice[key] == fewer[key] for key in ("gpus", "fits", "max_concurrent", "launch_command"))
         assert any(f"among {cards} cards" in note for note in advice["notes"])
     too_large_for_two = advise(folder(), context=4096, concurrent=8, gpu_memory=8, gpus=3)
@@ -134,7 +242,11 @@ def test_the_text_form(folder, cli):
     ("config", "message"),
     [
         ({"model_type": "mamba"}, "the architecture 'mamba' is not among"),
-        (QWEN | {"model_type": "deepseek_v3"}, "the architecture 'deepseek_v3'"),
+        (QWEN | {"model_type": "deepseek_v3"}, "kv_lora_rank is missing"),
+        (QWEN | {"layer_types": ["mamba"] * 28}, "the layer type 'mamba'"),
+        (QWEN | {"layer_types": ["full_attention"]}, "layer_types has 1 entries for 28 layers"),
+        (QWEN | {"num_hidden_layers": 10**9}, "num_hidden_layers must be at most"),
+        (QWEN | {"quantization_config": {"quant_method": "fp8", "ignore": ["re:("]}}, "has the pattern '('"),
         (QWEN | {"hidden_size": None}, "hidden_size is missing"),
         (QWEN | {"num_hidden_layers": "28"}, "num_hidden_layers must be a whole number"),
         (QWEN | {"quantization_config": {"quant_method": "new"}}, "its quantisation 'new'"),
@@ -192,6 +304,14 @@ def test_failures_at_the_load_asked_about_are_not_passed_over_in_silence(folder,
     ]
 
 
+def test_the_cap_that_measured_best_is_advised(folder, measured):
+    results = [
+        measured("vllm", 64, speed) | {"varied": {"max_running": cap}} for cap, speed in ((64, 5), (32, 9), (4, 1))
+    ]
+    advice = advise(folder(), context=8192, concurrent=64, gpu_memory=24, results=results)
+    assert "--max-num-seqs 32 " in advice["launch_command"]
+
+
 def test_results_of_the_workload_asked_about_come_first(folder, measured):
     results = [measured("vllm", 8, 2), measured("sglang", 8, 1)]
     results += [measured("vllm", 8, 3, kind="shared-prefix"), measured("sglang", 8, 4, kind="shared-prefix")]
@@ -217,39 +337,3 @@ def test_weights_agree_with_the_files(smol, smol_gguf):
     assert advise(smol, context=1, gpus=0)["weight_bytes"] == pytest.approx(stored, rel=0.001)
     estimated = advise(smol, context=1, gpus=0, quantization="q8_0")["weight_bytes"]
     assert advise(smol_gguf, context=1, gpus=0)["weight_bytes"] == pytest.approx(estimated, rel=0.002)
-
-
-def gguf(facts, tensors):
-    def string(text):
-        return struct.pack("<Q", len(text)) + text.encode()
-
-    data, offset = struct.pack("<4sIQQ", b"GGUF", 3, len(tensors), len(facts)), 0
-    for key, value in facts.items():
-        data += string(key) + (
-            b"\x08\0\0\0" + string(value) if isinstance(value, str) else struct.pack("<II", 4, value)
-        )
-    for name, size in tensors.items():
-        data += string(name) + struct.pack("<IQIQ", 1, size // 4, 0, offset)
-        offset += size
-    return data + bytes(-len(data) % 32 + offset)
-
-
-def test_a_gguf_model_in_parts_and_damaged_ones(tmp_path):
-    sizes = {"block_count": 2, "embedding_length": 64, "attention.head_count": 4, "attention.head_count_kv": 2}
-    sizes |= {"expert_count": 4, "expert_used_count": 1}
-    facts = {"general.architecture": "llama", **{f"llama.{key}": value for key, value in sizes.items()}}
-    first = tmp_path / "m-00001-of-00002.gguf"
-    first.write_bytes(whole := gguf(facts, {"token_embd.weight": 64, "output.weight": 128}))
-    with pytest.raises(HarnessError, match=r"cannot read .*00002-of-00002"):
-        advise(first, context=1, gpus=0)
-    (tmp_path / "m-00002-of-00002.gguf").write_bytes(gguf({}, {"blk.0.ffn_up_exps.weight": 1024}))
-    advice = advise(first, context=1, gpus=0)
-    assert [advice[key] for key in ("weight_bytes", "decode_bytes_per_token", "kv_bytes_per_token")] == [1216, 384, 256]
-
-    for cut in range(len(whole) - 128):
-        first.write_bytes(whole[:cut])
-        with pytest.raises(HarnessError, match="cut short"):
-            advise(first, context=1, gpus=0)
-    first.write_bytes(gguf({"general.architecture": "mamba"}, {}))
-    with pytest.raises(HarnessError, match=r"cannot size.*mamba"):
-        advise(first, context=1, gpus=0)

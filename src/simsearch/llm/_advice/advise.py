@@ -1,7 +1,6 @@
 """First whether the model fits with its context, then whether the load can be served, then with what."""
 
 import os
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,13 +9,14 @@ from .._engines.settings import Engine
 from .._engines.table import launch_command
 from .._errors import SettingError, check_choice, check_count, check_positive
 from .._files import PathLike
-from .._models.size import KV_BYTES, QUANTIZATIONS, Size, size_of
+from .._models.layers import KV_BYTES, Size
+from .._models.quantization import QUANTIZATIONS
+from .._models.size import size_of
 from .._results import Result
-from .choice import Choice, by_results, by_rules
-from .machine import Machine, find_machine
-
-_GGUF_ENGINES = ("llamacpp", "ollama")
-_KV_ARGS = {"vllm": "--kv-cache-dtype fp8", "sglang": "--kv-cache-dtype fp8_e4m3", "trtllm": "--kv_cache_dtype fp8"}
+from .choice import by_results, by_rules
+from .commands import engine_for, sweep_command
+from .deployment import GGUF_ENGINES, TIGHT, Deployment, Fit, Need, deploy
+from .machine import find_machine
 
 
 def advise(
@@ -31,148 +31,164 @@ def advise(
     quantization: str | None = None,
     kv_dtype: str = "f16",
     results: Sequence[Result] = (),
+    typical_tokens: int | None = None,
+    ram: float | None = None,
+    ram_bandwidth: float | None = None,
+    weight_gb: float | None = None,
+    kv_bytes_per_token: int | None = None,
 ) -> dict[str, Any]:
-    """Sizes a model and recommends an engine. `gpu_memory` is in GiB a card, and `bandwidth` in GB/s."""
+    """Sizes a model and recommends an engine. `gpu_memory` (of each card) and `ram` are in GiB, bandwidths in GB/s."""
     check_count("context", context, optional=False)
     check_count("concurrent", concurrent, optional=False)
-    check_count("gpus", gpus, 0 if gpu_memory is None else 1)
-    check_positive("gpu_memory", gpu_memory)
-    check_positive("bandwidth", bandwidth)
+    check_count("typical_tokens", typical_tokens)
+    check_count("kv_bytes_per_token", kv_bytes_per_token)
+    check_positive("weight_gb", weight_gb, 100_000)
     check_choice("kv_dtype", kv_dtype, KV_BYTES)
     if quantization is not None:
         quantization = quantization.lower()
         check_choice("quantization", quantization, QUANTIZATIONS)
-    if gpu_memory and gpu_memory > 2000:
-        raise SettingError("gpu_memory", f"is in GiB for each card, got {gpu_memory:g}")
-    name = os.fspath(model)
-    size, machine = size_of(name, quantization), find_machine(gpu_memory, gpus, bandwidth)
+    if typical_tokens and typical_tokens > context:
+        raise SettingError("typical_tokens", f"must not exceed the context of {context:,}, got {typical_tokens:,}")
+    name, machine = os.fspath(model), find_machine(gpu_memory, gpus, bandwidth, ram, ram_bandwidth)
+    size = size_of(name, quantization, weight_gb and weight_gb * 1e9, kv_bytes_per_token)
+    need = Need(context, typical_tokens or context, concurrent, shared_prefix, kv_dtype)
 
-    token_bytes = round(size.kv_elements * KV_BYTES[kv_dtype])
-    choice = by_rules(size, machine, context * token_bytes, concurrent, shared_prefix)
-    if results:
-        choice = by_results(results, name, concurrent, shared_prefix)
-    sharded = replace(machine, gpus=_shards(size, machine.gpus))
-    if sharded != machine and choice.engine not in _GGUF_ENGINES:
+    # llama.cpp gives each card some layers. The others give each a part of every layer, and need an even split.
+    shards = _shards(size, machine.gpus)
+    layered, sharded = Fit(size, machine, need), Fit(size, replace(machine, gpus=shards), need, max(1, shards))
+    choice = by_results(results, name, concurrent, shared_prefix) if results else by_rules(layered, sharded)
+    paged = choice.engine not in GGUF_ENGINES
+    fit = sharded if paged else layered
+    if fit.machine != machine:
         uneven = f"Its {size.heads} heads and {size.kv_heads} KV heads do not divide among {machine.gpus} cards"
-        on_fewer = by_rules(size, sharded, context * token_bytes, concurrent, shared_prefix)
-        if results or on_fewer.engine not in _GGUF_ENGINES:
-            choice.notes.append(f"{uneven}, so this advice uses {sharded.gpus}.")
-            machine = sharded
-        else:
-            reason = f"{uneven}, and memory is short on {sharded.gpus}. llama.cpp splits layers among any number."
-            choice = Choice("llamacpp", [], [reason])
-    # Tensor parallelism divides the cache by its heads, and copies it once the cards outnumber them.
-    copies = 1 if choice.engine in _GGUF_ENGINES else max(1, machine.gpus // size.kv_heads)
-    cache_bytes = max(0, machine.usable - size.weight_bytes)
-    tokens = cache_bytes // (token_bytes * copies)
-    room = tokens // context
-    limit = "memory" if not room else "capacity" if room < concurrent else "latency"
-    running = max(1, min(concurrent, room))
+        choice.notes.append(f"{uneven}, so this advice uses {shards}.")
+    deployment = deploy(choice.engine, replace(fit, need=replace(need, concurrent=choice.max_running or concurrent)))
+    engine = engine_for(choice.engine, name, deployment, quantization)
 
-    def floor_ms(read: int) -> float | None:
-        cards = 1 if choice.engine in _GGUF_ENGINES else max(1, machine.gpus)  # split by layers, they take turns
-        return 1000 * read / (machine.bandwidth * cards) if machine.bandwidth and room else None
-
-    engine = _engine(choice.engine, name, machine, context, running, kv_dtype, quantization)
+    room, typical_room = fit.room(context), fit.room(need.typical)
+    limit = "memory" if not room else "capacity" if (typical_room if paged else room) < concurrent else "latency"
+    full_bytes = size.decode_bytes + min(concurrent, room) * fit.request_bytes(context)
     return {
         "model": name,
         "architecture": size.architecture,
         "precision": size.precision,
         "context": context,
+        "typical_tokens": need.typical,
         "concurrent": concurrent,
         "device": machine.name,
-        "gpus": machine.gpus,
-        "usable_bytes": machine.usable,
+        "gpus": fit.machine.gpus,
+        "usable_bytes": fit.machine.usable,
         "weight_bytes": size.weight_bytes,
-        "kv_bytes_per_token": token_bytes,
-        "kv_cache_bytes": cache_bytes,
-        "kv_cache_tokens": tokens,
+        "weight_source": size.source,
+        "kv_bytes_per_token": size.token_bytes(kv_dtype),
+        "kv_bytes_per_request": size.request_bytes(context, kv_dtype),
+        "kv_cache_bytes": fit.spare_bytes,
+        "kv_cache_tokens": fit.spare_bytes * context // fit.request_bytes(context),
         "max_concurrent": room,
+        "max_concurrent_typical": typical_room,
         "fits": room >= concurrent,
+        "fits_typical": typical_room >= concurrent,
         "limit": choice.limit or limit,
         "decode_bytes_per_token": size.decode_bytes,
         "bandwidth_gb_s": machine.bandwidth and machine.bandwidth / 1e9,
-        "decode_floor_ms": floor_ms(size.decode_bytes),
-        "decode_floor_full_ms": floor_ms(size.decode_bytes + running * context * token_bytes * copies),
+        "decode_floor_ms": _floor_ms(fit, size.decode_bytes) if room else None,
+        "decode_floor_full_ms": _floor_ms(fit, full_bytes) if room else None,
         "engine": choice.engine,
         "alternatives": choice.alternatives,
+        "deployment": _describe(deployment),
         "basis": "results" if results else "rules",
-        "reasons": choice.reasons,
-        "notes": [*choice.notes, *size.notes, *_notes(engine, name, size, machine, shared_prefix, kv_dtype)],
+        "reasons": [*choice.reasons, *([] if paged else _llamacpp_reasons(fit, deployment))],
+        "notes": [*choice.notes, *size.notes, *_notes(engine, name, fit, deployment)],
         "launch_command": launch_command(engine),
-        "sweep_command": _sweep_command(engine, choice, concurrent, shared_prefix),
+        "sweep_command": sweep_command(engine, choice.alternatives, deployment, need),
     }
 
 
 def _shards(size: Size, gpus: int) -> int:
     """The most cards that tensor parallelism accepts: each gets whole heads, and KV heads or a copy of one."""
+    if size.heads is None:
+        return gpus
     counts = range(1, min(gpus, size.heads) + 1)
     return max((n for n in counts if not size.heads % n and not (size.kv_heads % n and n % size.kv_heads)), default=0)
 
 
-def _engine(
-    name: str, model: str, machine: Machine, context: int, running: int, kv: str, quantization: str | None
-) -> Engine:
-    if os.path.isfile(model) and model.endswith(".json"):
-        model = os.path.dirname(model) or "."
-    is_file = os.path.isfile(model)
-    if name in _GGUF_ENGINES:
-        cache_type = "q8_0" if kv == "fp8" else kv
-        settings: dict[str, Any] = {}
-        if kv != "f16" and name == "llamacpp":
-            settings = {"extra_args": ["-ctk", cache_type, "-ctv", cache_type]}
-        elif kv != "f16":
-            settings = {"env": {"OLLAMA_FLASH_ATTENTION": "1", "OLLAMA_KV_CACHE_TYPE": cache_type}}
-        return Engine(name, model if is_file else "MODEL.gguf", context=context, max_running=running, **settings)
-    return Engine(
-        name,
-        "MODEL" if is_file or quantization not in (None, "f16", "bf16") else model,
-        context=context,
-        max_running=running,
-        tensor_parallel=machine.gpus if machine.gpus > 1 else None,
-        extra_args=[] if kv == "f16" else _KV_ARGS[name].split(),
-    )
+def _floor_ms(fit: Fit, read_bytes: float, from_ram: float = 0) -> float | None:
+    """Cards that hold different layers take turns, and so do a card and the CPU."""
+    device, ram = fit.machine.bandwidth, fit.machine.ram_bandwidth
+    if not device or (from_ram and not ram):
+        return None
+    return 1000 * ((read_bytes - from_ram) / (device * fit.cards) + (from_ram / ram if ram else 0))
 
 
-def _notes(engine: Engine, model: str, size: Size, machine: Machine, shared_prefix: bool, kv: str) -> Iterator[str]:
-    batching = engine.name not in _GGUF_ENGINES
+def _describe(deployment: Deployment) -> dict[str, Any]:
+    fit, split = deployment.fit, deployment.split
+    size, room = fit.size, fit.room(fit.need.context)
+    fits = split.ram_bytes <= TIGHT * (fit.machine.ram or float("inf")) if split else room > 0
+    return {
+        "precision": size.precision,
+        "weight_bytes": size.weight_bytes,
+        "max_running": deployment.running,
+        "fits": fits,
+        "decode_bytes_per_token": size.decode_bytes,
+        "decode_floor_ms": _floor_ms(fit, size.decode_bytes, split.ram_read_bytes if split else 0) if fits else None,
+        "offload": split
+        and {
+            "gpu_layers": split.gpu_layers if size.layered else None,
+            "cpu_expert_layers": split.cpu_expert_layers,
+            "gpu_bytes": round(split.gpu_bytes),
+            "ram_bytes": round(split.ram_bytes),
+            "ram_bytes_per_token": round(split.ram_read_bytes),
+        },
+    }
+
+
+def _llamacpp_reasons(asked: Fit, deployment: Deployment) -> Iterator[str]:
+    fit, split, need = deployment.fit, deployment.split, asked.need
+
+    def weighs(size: Size) -> str:
+        return f"As {str(size.precision).upper()} its weights take about {size.weight_bytes / 1e9:,.1f} GB"
+
+    if fit.size.precision != asked.size.precision:
+        yield f"{weighs(fit.size)}, and the commands are sized for that."
+    if split:
+        depth = len(fit.size.layers)
+        moved = ["the embeddings" if fit.size.layered else "some of the layers"]
+        moved += [f"the experts of the first {split.cpu_expert_layers} layers"] if split.cpu_expert_layers else []
+        if fit.size.layered and split.gpu_layers <= depth:
+            moved.append(f"{min(depth, depth + 1 - split.gpu_layers)} of the {depth} layers")
+        yield f"{split.ram_bytes / 1e9:,.1f} GB stay in RAM: {', '.join(moved)}."
+    if fit.share_alone > 1:
+        smaller = (form for form in asked.size.forms if replace(fit, size=form).share_alone <= 1)
+        if form := next(smaller, None):
+            yield f"{weighs(form)}, and it would fit whole, at some cost in quality."
+    if deployment.running < need.concurrent:
+        yield (
+            f"Each slot holds a whole context, so {deployment.running} of the {need.concurrent} requests run and the "
+            "rest queue. A shorter context or a q8_0 cache gives more slots, and so may vLLM on AWQ or FP8 weights."
+        )
+
+
+def _notes(engine: Engine, model: str, fit: Fit, deployment: Deployment) -> Iterator[str]:
+    size, need, paged = fit.size, fit.need, engine.name not in GGUF_ENGINES
     if engine.model in ("MODEL", "MODEL.gguf"):
-        yield f"{engine.model} in the commands stands for {model}, in the format and precision that you choose."
-    if size.max_context and engine.context and engine.context > size.max_context:
+        precision = deployment.fit.size.precision
+        yield f"{engine.model} in the commands stands for {model}, in this engine's format" + (
+            f" and as {precision.upper()}." if precision else "."
+        )
+    if deployment.split and not (deployment.has_flags and engine.name == "llamacpp"):
+        yield "The command leaves the split between GPU and RAM to the engine."
+    if size.max_context and need.context > size.max_context:
         yield f"The model was made for {size.max_context:,} tokens, fewer than this context."
-    if batching:
+    if paged:
         yield "Run one engine on a card: this one reserves most of its memory."
-        shared = ", and keeps a shared prefix once" if shared_prefix else ""
-        yield f"Each request is counted at full context. This engine takes only what is used{shared}, so more may fit."
-    if machine.gpus > 1:
+        shared = ", and keeps a shared prefix once" if need.shared_prefix else ""
+        hint = " Give --typical-tokens to see how many fit." if need.typical == need.context else ""
+        yield f"This engine takes only the cache in use{shared}, and queues requests itself when it is full.{hint}"
+        if any(layer.cache.state_bytes for layer in size.layers) and deployment.running > fit.room(1):
+            yield "Each running request needs a state, and that many may not fit. vLLM then stops, and names the most."
+    if fit.machine.gpus > 1:
         yield "If the model fits on one card, test a replica on each against tensor parallelism."
     if engine.name == "ollama":
         yield "Ollama starts without the model: import it with `ollama create`. The sweep does that itself."
-    if kv == ("q4_0" if batching else "fp8"):
-        yield f"This engine has no {kv} cache. The command uses its nearest type, which is larger."
-
-
-def _sweep_command(engine: Engine, choice: Choice, concurrent: int, shared_prefix: bool) -> str:
-    # One command has one model and one set of settings, so only engines that read the same format are compared.
-    rivals = [name for name in choice.alternatives if (name in _GGUF_ENGINES) == (engine.name in _GGUF_ENGINES)]
-    names = [engine.name] if engine.extra_args or engine.env else [engine.name, *rivals]
-    context = engine.context or 0
-    output = max(1, min(256, context // 8))
-    prefix = context // 2 if shared_prefix else 0
-    options: dict[str, object] = {
-        "--model": engine.model,
-        "--context": context,
-        "--max-running": engine.max_running,
-        "--tensor-parallel": engine.tensor_parallel,
-        "--engine-args": shlex.join(engine.extra_args),
-        "--workload": "shared-prefix" if shared_prefix else "fixed",
-        "--prefix-tokens": prefix,
-        "--input-tokens": max(1, context * 3 // 4 - prefix),
-        "--output-tokens": output,
-        "--requests": max(16, 4 * concurrent),
-        "--concurrencies": ",".join(map(str, sorted({1, max(1, concurrent // 2), concurrent, 2 * concurrent}))),
-        "--out": "sweep",
-    }
-    words = [word for name in names for word in ("--engine", name)]
-    words += [word for flag, value in options.items() if value for word in (flag, str(value))]
-    return shlex.join(["simsearch", "llm", "sweep", *words])
+    if need.kv_dtype == ("q4_0" if paged else "fp8"):
+        yield f"This engine has no {need.kv_dtype} cache. The command uses its nearest type, which is larger."

@@ -6,15 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from .._errors import SettingError
-from .._models.size import GGUF_BITS, Size
 from .._report.columns import pick, show
 from .._report.compare import differences
 from .._results import Result
-from .machine import GIB, Machine
+from .deployment import TIGHT, Fit
+from .machine import GIB
 
 _FEW = 4  # requests at once, up to which batching gains little
 _SMALL_CARD = 12.5 * GIB
-_TIGHT = 0.9
 
 
 @dataclass
@@ -23,53 +22,38 @@ class Choice:
     alternatives: list[str]
     reasons: list[str]
     limit: str | None = None  # if measured
+    max_running: int | None = None  # if caps were compared
     notes: list[str] = field(default_factory=list)
 
 
-def by_rules(size: Size, machine: Machine, request_bytes: int, concurrent: int, shared_prefix: bool) -> Choice:
-    alone = (size.weight_bytes + request_bytes) / max(1, machine.usable)
-    all_fit = size.weight_bytes + concurrent * request_bytes <= machine.usable
-    small_card = machine.memory <= _SMALL_CARD and machine.gpus == 1
-    if alone > _TIGHT:
-        return Choice("llamacpp", [], _short_of_memory(size, machine, request_bytes, alone))
+def by_rules(layered: Fit, sharded: Fit) -> Choice:
+    """From how it fits under llama.cpp and under tensor parallelism. More users never lead back to llama.cpp."""
+    size, machine, need = layered.size, layered.machine, layered.need
+
+    def llamacpp(reason: str, rivals: Sequence[str] = ("ollama",)) -> Choice:
+        return Choice("llamacpp", list(rivals), [reason])
+
+    if layered.share_alone > TIGHT:
+        state = "barely fits" if layered.share_alone <= 1 else "does not fit"
+        return llamacpp(f"The model {state}. llama.cpp has the smallest quantisations, and can keep a part in RAM.", ())
     if not machine.gpus:
-        return Choice("llamacpp", ["ollama"], ["There is no GPU, and llama.cpp is made for running on a CPU."])
-    if small_card and (concurrent <= _FEW or not all_fit):
-        return Choice(
-            "llamacpp", ["ollama"], ["On a card of 12 GB or less, llama.cpp with GGUF needs the least memory."]
-        )
-    if concurrent == 1 or (concurrent <= _FEW and not shared_prefix):
+        return llamacpp("There is no GPU, and llama.cpp is made for running on a CPU.")
+    if machine.memory <= _SMALL_CARD and machine.gpus == 1 and need.concurrent <= _FEW:
+        return llamacpp("On a card of 12 GB or less, llama.cpp with GGUF needs the least memory.")
+    if need.concurrent == 1 or (need.concurrent <= _FEW and not need.shared_prefix):
         reason = "With so few requests at once batching gains little. llama.cpp or Ollama starts sooner, and"
-        return Choice("llamacpp", ["ollama"], [f"{reason} takes only the memory it needs."])
+        return llamacpp(f"{reason} takes only the memory it needs.")
     if size.gguf:
-        reason = (
-            "llama.cpp is the engine for a GGUF model. For this many requests, also try vLLM on the original weights."
-        )
-        return Choice("llamacpp", ["ollama"], [reason])
-    if shared_prefix:
-        reason = (
-            "Requests share long prefixes, which SGLang's radix cache keeps once. vLLM's prefix cache is its rival."
-        )
-        return Choice("sglang", ["vllm"], [reason])
-    return Choice(
-        "vllm", ["sglang"], ["Many requests overlap, which suits vLLM's continuous batching and paged cache."]
-    )
-
-
-def _short_of_memory(size: Size, machine: Machine, request_bytes: int, alone: float) -> list[str]:
-    state = "barely fits" if alone <= 1 else "does not fit"
-    reasons = [
-        f"The model {state}. llama.cpp has the smallest quantisations, and can keep some layers in system memory."
-    ]
-    if size.parameters:
-        for name, bits in GGUF_BITS.items():
-            smaller = size.parameters * bits / 8
-            if smaller < size.weight_bytes and smaller + request_bytes <= _TIGHT * machine.usable:
-                reasons.append(
-                    f"As {name.upper()} its weights take about {smaller / 1e9:.1f} GB, and one request fits."
-                )
-                break
-    return reasons
+        reason = "llama.cpp is the engine for a GGUF model."
+        return llamacpp(f"{reason} For this many requests, also try vLLM on the original weights.")
+    if sharded.share_alone > TIGHT:
+        reason = f"Its {size.heads} heads and {size.kv_heads} KV heads do not divide among {machine.gpus} cards, and"
+        return llamacpp(f"{reason} memory is short on {sharded.cards}. llama.cpp splits layers among any number.", ())
+    if need.shared_prefix:
+        reason = "Requests share long prefixes, which SGLang's radix cache keeps once."
+        return Choice("sglang", ["vllm"], [f"{reason} vLLM's prefix cache is its rival."])
+    reason = "Many requests overlap, which suits vLLM's continuous batching and paged cache."
+    return Choice("vllm", ["sglang"], [reason])
 
 
 def by_results(results: Sequence[Result], model: str, concurrent: int, shared_prefix: bool) -> Choice:
@@ -96,6 +80,10 @@ def by_results(results: Sequence[Result], model: str, concurrent: int, shared_pr
     figures = ", ".join(f"{engine} {show(run[measure])}" for engine, run in ranked.items())
     best, *others = ranked
     choice = Choice(best, others, [f"Measured with {_users(nearest)} requests at once, in {unit}: {figures}."])
+    if cap := pick(ranked[best], "varied.max_running"):
+        # A cap that held no request back says only that it was enough for that many.
+        choice.max_running = cap if cap < _users(nearest) else None
+        choice.reasons.append(f"Of the caps on running requests that were tried, {cap} did best.")
     choice.notes += differences(list(ranked.values()))
     failing = [run for run in finished if not _is_sound(run) and _kind(run) == _kind(nearest)]
     failing = [run for run in failing if distance(run) <= distance(nearest)]

@@ -4,7 +4,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
 from .._experiments.study import EXPERIMENTS, SCALES
-from .._models.size import KV_BYTES, QUANTIZATIONS
+from .._models.layers import KV_BYTES
+from .._models.quantization import QUANTIZATIONS
 from .._native.tools import TITLES
 from . import measuring, serving
 from .options import add_prompt_source, add_target, add_workload, listed, variation
@@ -74,13 +75,18 @@ def _report(parser: ArgumentParser) -> None:
 def _advise(parser: ArgumentParser) -> None:
     parser.add_argument("--model", required=True, help="a GGUF file, a config.json, its folder, or a Hugging Face name")
     parser.add_argument("--context", type=int, required=True, metavar="N", help="tokens that one request may hold")
+    parser.add_argument("--typical-tokens", type=int, metavar="N", help="that one usually holds; default: the context")
     parser.add_argument("--concurrent", type=int, default=1, metavar="N", help="requests at once; default: 1")
     parser.add_argument("--gpu-memory", type=float, metavar="GB", help="of each card, in GiB; default: this machine's")
     parser.add_argument("--gpus", type=int, metavar="N", help="default: 1; 0 is the CPU")
     parser.add_argument("--bandwidth", type=float, metavar="GB/S", help="of each card's memory; default: this GPU's")
+    parser.add_argument("--ram", type=float, metavar="GB", help="the system's memory, in GiB")
+    parser.add_argument("--ram-bandwidth", type=float, metavar="GB/S", help="for a model that is partly in RAM")
     parser.add_argument("--shared-prefix", action="store_true", help="requests share long prefixes")
     parser.add_argument("--quantization", type=str.lower, choices=QUANTIZATIONS, help="default: as the model is stored")
     parser.add_argument("--kv-dtype", choices=KV_BYTES, default="f16", help="default: f16")
+    parser.add_argument("--weight-gb", type=float, metavar="GB", help="your own figure for the weights")
+    parser.add_argument("--kv-bytes-per-token", type=int, metavar="N", help="your own figure for a 16-bit cache")
     parser.add_argument("--results", nargs="+", default=[], metavar="RESULT", help="a sweep's folder or files to go by")
     parser.add_argument("--format", choices=("text", "json"), default="text")
 

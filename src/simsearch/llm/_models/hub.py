@@ -1,5 +1,7 @@
 """A model's small files, from a folder or from Hugging Face."""
 
+import contextlib
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,31 @@ def read_model_config(path: Path) -> Any:
     if path.suffix in _WEIGHTS or path.stat().st_size > _LARGEST_CONFIG:
         raise HarnessError(f"{path} is neither a GGUF file nor a config.json. Give the model's folder")
     return read_json(path)
+
+
+def checkpoint_bytes(model: str) -> int | None:
+    """The size of the weights by the checkpoint's index, or by the header of its only file, if it has either."""
+    total = None
+    # A clone without its large files holds pointers in their place, and no header.
+    with contextlib.suppress(KeyError, TypeError, ValueError, AttributeError, ArithmeticError, OSError, RecursionError):
+        if index := beside_config(model, "model.safetensors.index.json"):
+            total = int(read_json(index)["metadata"]["total_size"])
+        elif single := beside_config(model, "model.safetensors", download=False):
+            with single.open("rb") as file:
+                header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), _LARGEST_CONFIG)))
+            total = int(max(tensor["data_offsets"][1] for name, tensor in header.items() if name != "__metadata__"))
+    return total if total and 0 < total < 1 << 60 else None
+
+
+def beside_config(model: str, name: str, *, download: bool = True) -> Path | None:
+    """A file that the model may lack. Beside a config of another name may lie any model's."""
+    path = Path(model).expanduser()
+    if path.is_file() and path.name != "config.json":
+        return None
+    try:
+        return model_file(str(path.parent) if path.is_file() else model, name, download=download)
+    except HarnessError:
+        return None
 
 
 def model_file(model: str, name: str, *, download: bool = True) -> Path:

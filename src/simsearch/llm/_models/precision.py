@@ -3,8 +3,9 @@
 from typing import Any
 
 from .._errors import HarnessError
+from .._files import read_json
 from .gguf import is_gguf, read_header
-from .hub import model_file, read_model_config
+from .hub import beside_config, model_file, read_model_config
 
 _SPELLINGS = {"bfloat16": "bf16", "float16": "f16", "fp16": "f16", "half": "f16", "float32": "f32", "fp32": "f32"}
 
@@ -20,9 +21,21 @@ def precision_of(model: str) -> str | None:
         if is_gguf(path):
             return read_header(path).precision
         config = read_model_config(path)
+        return config_precision(with_precision(config, model, download=False)) if isinstance(config, dict) else None
     except HarnessError:
         return None
-    return config_precision(config) if isinstance(config, dict) else None
+
+
+def with_precision(config: dict[str, Any], model: str, *, download: bool = True) -> dict[str, Any]:
+    """The config with its precision at the top. It may be in the text config, or in a file of ModelOpt's own."""
+    inner = config["text_config"] if isinstance(config.get("text_config"), dict) else {}
+    found = {key: config.get(key) or inner.get(key) for key in ("quantization_config", "dtype", "torch_dtype")}
+    if not found["quantization_config"] and (path := beside_config(model, "hf_quant_config.json", download=download)):
+        found["quantization_config"] = read_json(path)
+    stored = found["quantization_config"]
+    if isinstance(stored, dict) and isinstance(stored.get("quantization"), dict):
+        found["quantization_config"] = {"quant_method": "modelopt", **stored["quantization"]}
+    return config | found
 
 
 def config_precision(config: dict[str, Any]) -> str | None:
