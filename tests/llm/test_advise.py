@@ -250,6 +250,7 @@ def test_the_text_form(folder, cli):
         (QWEN | {"hidden_size": None}, "hidden_size is missing"),
         (QWEN | {"num_hidden_layers": "28"}, "num_hidden_layers must be a whole number"),
         (QWEN | {"quantization_config": {"quant_method": "new"}}, "its quantisation 'new'"),
+        (QWEN | {"quantization_config": {"quant_method": "mxfp4"}}, "names none of the modules"),
         ([], "is not a JSON object"),
     ],
 )

@@ -7,8 +7,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from simsearch.llm import Engine, Load, Workload, report, run
+from simsearch.llm import Engine, Load, Workload, load_results, report, run
 from simsearch.llm._engines.settings import recorded
+from simsearch.llm._experiments.bench import Bench, Point
 from simsearch.llm._report.compare import differences
 
 HOSTILE = '"><script>alert(1)</script><img src=x onerror=alert(2)> $\\frac$ \x01 模型 \ud800'
@@ -69,10 +70,21 @@ def test_extra_arguments_and_variables_are_part_of_the_set_up(result):
     assert "--kv-cache-dtype" in note and "OMP_NUM_THREADS" in note
 
 
-@pytest.mark.parametrize(("key", "value"), [("varied", 5), ("model", ["a"]), ("engine", {})])
+@pytest.mark.parametrize(("key", "value"), [("varied", 5), ("model", ["a"]), ("engine", {}), ("repeats", {"count": 0})])
 def test_a_damaged_label_is_named(result, cli, tmp_path, key, value):
     (tmp_path / "run.json").write_text(json.dumps(result | {key: value}))
     assert f"run.json is damaged: '{key}'" in cli("report", tmp_path, "-o", tmp_path / "page.html").stderr
+
+
+def test_a_result_of_the_first_release_opens_and_its_sweep_resumes(result, cli, tmp_path):
+    added = ("repeats", "turns", "rough_percentiles")
+    earlier = {key: value for key, value in result.items() if key not in added}
+    (tmp_path / "run.json").write_text(json.dumps(earlier))
+    assert load_results(tmp_path) == [earlier] and cli("report", tmp_path, "-o", tmp_path / "page.html").returncode == 0
+    assert "Too few requests" in parse(tmp_path / "page.html")[1]
+    # A point is found again by this name, which the first release gave it.
+    point = Point("Engines", {}, Engine("vllm", "m"), Workload(), Load())
+    assert Bench(tmp_path)._path(point).name == "vllm-engines-701f242a71.json"
 
 
 def test_a_run_in_which_everything_failed_can_be_reported(fake, tmp_path):

@@ -45,6 +45,7 @@ def test_requests_leave_at_their_times_whatever_the_server_does(fake, trace):
     ("text", "unit"),
     [
         (HEADER + "10,7,2\n10.5,1200,3\n", None),
+        (HEADER + "10.125,7,2\n10.625,1.2E+03,3\n", None),
         ("Monday's traffic\n\nTime (S);Input Tokens;Output Tokens\n10;7;2\n;;\n10,5;1200,0;3\n", None),
         ("Timestamp\tModel\tRequest tokens\tResponse tokens\n10\tm\t7\t2\n10.5\tm\t1200\t3", "s"),
         (
@@ -75,7 +76,8 @@ def test_hash_ids_give_shared_prefixes_of_exact_lengths(trace, smol, block):
     ("text", "message"),
     [
         ("timestamp,input_tokens,output_tokens\n1,2,3", "line 2: .*--time-unit"),
-        (HEADER + '"1,250",2,3', "line 2: the comma in the time '1,250' may mark decimals or thousands"),
+        (HEADER + '"1,250",2,3', "line 2: the time '1,250' may have decimals or thousands"),
+        (HEADER + "0,2,3\n1.250,2,3", "line 3: the time '1.250' may have decimals or thousands"),
         (HEADER + "1,1.000,3", "line 2: input_tokens must be a whole number"),
         (HEADER + "1,999999999,3", "line 2: input_tokens must be a whole number up to"),
         (HEADER + "1,2,3\nnan,2,3", "line 3: the time 'nan' is neither"),

@@ -103,3 +103,5 @@ def _check_form(file: Path, result: Result) -> None:
     for key, kind in (labels | _OPTIONAL).items():
         if result.get(key) is not None and not isinstance(result[key], kind):
             raise HarnessError(f"{file} is damaged: {key!r} is of the wrong type")
+    if result.get("repeats") and not (isinstance(count := result["repeats"].get("count"), int) and count > 0):
+        raise HarnessError(f"{file} is damaged: 'repeats' has no count")

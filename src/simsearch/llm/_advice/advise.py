@@ -91,6 +91,7 @@ def advise(
         "limit": choice.limit or limit,
         "decode_bytes_per_token": size.decode_bytes,
         "bandwidth_gb_s": machine.bandwidth and machine.bandwidth / 1e9,
+        "ram_bandwidth_gb_s": ram_bandwidth,
         "decode_floor_ms": _floor_ms(fit, size.decode_bytes) if room else None,
         "decode_floor_full_ms": _floor_ms(fit, full_bytes) if room else None,
         "engine": choice.engine,

@@ -7,7 +7,7 @@ from .._experiments.study import EXPERIMENTS, SCALES
 from .._models.layers import KV_BYTES
 from .._models.quantization import QUANTIZATIONS
 from .._native.tools import TITLES
-from . import measuring, serving
+from . import advice, measuring, serving
 from .options import add_prompt_source, add_target, add_workload, listed, variation
 
 
@@ -25,7 +25,7 @@ def parse(argv: list[str]) -> Namespace:
     _study(command("study", measuring.study_command, "run five experiments on what limits serving"))
     _native(command("native", measuring.native_command, "measure with an engine's own benchmark tool"))
     _report(command("report", measuring.report_command, "make an HTML page of results"))
-    _advise(command("advise", serving.advise_command, "size a model, and recommend an engine"))
+    _advise(command("advise", advice.advise_command, "size a model, and recommend an engine"))
     _add_config(command("gateway", serving.gateway_command, "serve several engines at one endpoint"))
     _switch(command("switch", serving.switch_command, "measure cold start and model switch through the gateway"))
     return parser.parse_args(_attach_values(argv))

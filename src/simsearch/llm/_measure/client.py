@@ -1,7 +1,7 @@
 """Sending one request and timing its reply.
 
-Each chunk is stamped and read in the callback that receives it, with llhttp doing the HTTP. A general client wakes a
-task for every chunk, and at 20,000 chunks a second that alone fills a core. There is no cap on connections either.
+Each chunk is stamped and read in the callback that receives it, with llhttp doing the HTTP. aiohttp wakes a task for
+every chunk: at 20,000 a second that fills a core and spoils the stamps (benchmarks/llm/test_llm_client.py).
 """
 
 import asyncio

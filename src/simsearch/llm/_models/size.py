@@ -1,8 +1,8 @@
 """A model's size from the best source there is: the user, its checkpoint, or its config.json."""
 
+import functools
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from .._errors import HarnessError, SettingError
 from .architectures import EXPERTS, Counts, count_weights
@@ -59,39 +59,40 @@ def _from_config(
             raise SettingError(error.setting, f"{error.problem}. Give {' and '.join(needed)}") from None
         return _shapeless(architecture, quantization or precision).weighing(indexed or 1)
 
-    def sized(name: str | None, bits: Bits) -> Size:
-        return _sized(architecture, name, counts, bits)
+    sized = functools.partial(_sized, architecture, counts)
+    plain = sized(precision, named_bits("f16", None))
+    if quantization:
+        size = replace(sized(quantization, named_bits(quantization, precision)), gguf=quantization in GGUF_TYPES)
+    else:
+        try:
+            size = sized(precision, stored_bits(config))
+            if isinstance(config["quantization_config"], dict) and size.layers == plain.layers:
+                raise Unknown("its quantisation", "names none of the modules that are known")
+        except Unknown as error:
+            if not (indexed or weight_bytes):
+                remedy = "Give --weight-gb, or the nearest --quantization"
+                raise SettingError(error.setting, f"{error.problem}. {remedy}") from None
+            size = plain.weighing(indexed or 1)
+    if size.precision == "f32":
+        size.notes.append("The weights are float32. Most engines narrow them to 16 bits on a GPU: try that precision.")
 
-    plain = sized("bf16" if precision == "bf16" else "f16", lambda name, row: 0 if name == ENCODERS else 16)
-    forms = [plain, *(sized(name, named_bits(name, precision)) for name in GGUF_TYPES)]
+    forms = [sized("bf16" if precision == "bf16" else "f16", lambda name, row: 0 if name == ENCODERS else 16)]
+    forms += [sized(name, named_bits(name, precision)) for name in GGUF_TYPES]
     if precision == "mxfp4":  # nearly all of it is experts, which every GGUF file of it leaves as they are
         forms = [replace(forms[1], precision="mxfp4")]
-    try:
-        size = sized(
-            quantization or precision, named_bits(quantization, precision) if quantization else stored_bits(config)
-        )
-    except Unknown as error:
-        if not (indexed or weight_bytes):
-            raise SettingError(
-                error.setting, f"{error.problem}. Give --weight-gb, or the nearest --quantization"
-            ) from None
-        size = sized(precision, named_bits("f16", None)).weighing(indexed or 1)
-    if precision == "f32" and not quantization:
-        size.notes.append("The weights are float32. Most engines narrow them to 16 bits on a GPU: try that precision.")
-    size = replace(size, forms=forms, gguf=quantization in GGUF_TYPES)
-    return _by_checkpoint(size, indexed, config) if indexed else size
+    return replace(_by_checkpoint(size, indexed, plain.weight_bytes) if indexed else size, forms=forms)
 
 
-def _by_checkpoint(size: Size, indexed: int, config: dict[str, Any]) -> Size:
+def _by_checkpoint(size: Size, indexed: int, plain_bytes: int) -> Size:
     figures = f"Its index gives {indexed / 1e9:,.1f} GB of weights, and its config {size.weight_bytes / 1e9:,.1f} GB."
     # DeepSeek's own index counts two bytes for each weight of one.
-    if config.get("quantization_config") and indexed > max(0.98 * size.forms[0].weight_bytes, 1.5 * size.weight_bytes):
+    if size.weight_bytes < 0.7 * plain_bytes and indexed > 0.98 * plain_bytes:
         return replace(size, notes=[*size.notes, f"{figures} The index is of the unquantised model, and is not used."])
     odd = [f"{figures} The index is used."] if abs(indexed / size.weight_bytes - 1) > 0.1 else []
     return replace(size.weighing(indexed), source="checkpoint", notes=[*size.notes, *odd])
 
 
-def _sized(architecture: str, precision: str | None, counts: Counts, bits: Bits) -> Size:
+def _sized(architecture: str, counts: Counts, precision: str | None, bits: Bits) -> Size:
     def stored(name: str, count: int, row: int = counts.width) -> float:
         return count * bits(name, row) / 8
 

@@ -115,9 +115,9 @@ def _interval(result: Result, title: str) -> list[str]:
     if not isinstance(figures, dict) or path not in figures:
         return []
     # Each repeat's percentile is of that repeat's requests alone.
-    counts = {key: (result[key] or 0) / len(figures[path]["values"]) for key in ("completed", "output_tokens")}
-    mean = _marked(figures[path]["mean"], path in rough_percentiles(result | counts))
-    return [mean, show(figures[path]["low"]), show(figures[path]["high"])]
+    counts = {key: (result[key] or 0) / result["repeats"]["count"] for key in ("completed", "output_tokens")}
+    mean, low, high = (pick(figures[path], key) for key in ("mean", "low", "high"))
+    return [_marked(mean, path in rough_percentiles(result | counts)), show(low), show(high)]
 
 
 def varied_of(result: Result) -> tuple[str, str]:

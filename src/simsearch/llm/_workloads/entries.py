@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -61,7 +62,7 @@ def table_entries(path: PathLike, text: str, is_header: Callable[[list[str]], bo
 def _rows(path: PathLike, text: str, above: int, delimiter: str) -> Entries:
     rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     names = [name.strip() for name in next(rows)]
-    if twice := next((name for name in names if name and names.count(name) > 1), None):
+    if twice := next((name for name, count in Counter(names).items() if name and count > 1), None):
         raise HarnessError(f"{path}, line {above + 1}: two columns are named {twice!r}")
     for row in rows:
         place, cells = f"{path}, line {above + rows.line_num}", [cell.strip() for cell in row]

@@ -1,6 +1,5 @@
 """A timed trace: when each request came, with its prompt or only its lengths."""
 
-import contextlib
 import functools
 import math
 import re
@@ -25,7 +24,7 @@ _NAMES = {
 }
 _ROLES = {name: role for role, names in _NAMES.items() for name in names}
 _UNIT = re.compile(rf"[\W_]({'|'.join(TIME_UNITS)})\W*$", re.IGNORECASE)  # as in time_ms or "Time (s)"
-_DATE = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(?:[.,](\d+))? ?(Z|UTC|[+-]\d\d:\d\d)?", re.IGNORECASE)
+_DATE = re.compile(r"(\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d)(?:[.,](\d+))? ?(Z|UTC|[+-]\d\d:\d\d)?", re.IGNORECASE)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 _LONGEST = 1 << 24  # tokens
 
@@ -94,8 +93,12 @@ class _Clock:
     def __init__(self, unit: str | None, times: list[Any]) -> None:
         self._unit = unit
         self._kinds: set[str] = set()
-        # 1,250 could be either. One value such as 0,5 settles it for the column.
-        self._decimal_comma = any(isinstance(t, str) and "," in t and not _GROUPED.fullmatch(t) for t in times)
+        # In 1,250 or 1.250 the mark may be of decimals or of thousands. One value such as 0,5 settles it for the
+        # column, and so does a point in every value.
+        cells = [time for time in times if isinstance(time, str)]
+        self._decimal_marks = {mark for cell in cells for mark in ".," if mark in cell and not _GROUPED.fullmatch(cell)}
+        if all("." in cell for cell in cells):
+            self._decimal_marks.add(".")
 
     def read(self, key: str, value: object) -> float:
         if value is None:
@@ -109,18 +112,17 @@ class _Clock:
 
     def _date(self, date: re.Match[str]) -> float:
         try:
-            moment = datetime.fromisoformat(date[1] + (date[3] if date[3] and date[3][0] in "+-" else ""))
+            moment = datetime.fromisoformat(
+                date[1].replace("/", "-") + (date[3] if date[3] and date[3][0] in "+-" else "")
+            )
         except ValueError as error:
             raise HarnessError(f"{date[0]!r} is not a date: {error}") from None
         return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp() + float(f"0.{date[2] or 0}")
 
     def _number(self, key: str, text: str) -> float:
-        if "," in text and not self._decimal_comma:
-            raise HarnessError(f"the comma in the time {text!r} may mark decimals or thousands; write it without")
-        number = math.nan
-        with contextlib.suppress(ValueError):
-            number = float(text.replace(",", "."))
-        if not math.isfinite(number):
+        if (grouped := _GROUPED.fullmatch(text)) and grouped[1][0] not in self._decimal_marks:
+            raise HarnessError(f"the time {text!r} may have decimals or thousands: add a decimal, or drop the mark")
+        if not math.isfinite(number := _float(text)):
             raise HarnessError(f"the time {text[:60]!r} is neither a number nor a date like 2025-01-31 14:05:09.25")
         named = _UNIT.search(key)
         if not (unit := named[1].lower() if named else self._unit):
@@ -147,7 +149,16 @@ def _request(row: dict[str, Any], unsent: set[str]) -> Prompt | None:
 
 
 def _length(key: str, value: object) -> int:
-    digits = re.fullmatch(r"(\d{1,9})([.,]0{1,2})?", str(value).strip())
-    if not digits or int(digits[1]) > _LONGEST:
-        raise HarnessError(f"{key} must be a whole number up to {_LONGEST}, in plain digits, got {str(value)[:60]!r}")
-    return int(digits[1])
+    number = _float(text := str(value).strip())
+    if _GROUPED.fullmatch(text) or not (0 <= number <= _LONGEST and number.is_integer()):
+        raise HarnessError(
+            f"{key} must be a whole number up to {_LONGEST} with no mark of thousands, got {text[:60]!r}"
+        )
+    return int(number)
+
+
+def _float(text: str) -> float:
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return math.nan
