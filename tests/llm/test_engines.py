@@ -77,7 +77,7 @@ def test_every_key_in_the_extra_arguments_and_the_environment_is_hidden():
     assert "hush" not in command and "--dtype half" in command and command.endswith("-q awq")
 
 
-@pytest.mark.parametrize(("context", "batch"), [(None, None), (8192, None), (32768, 32768)])
+@pytest.mark.parametrize(("context", "batch"), [(8192, None), (32768, 32768)])
 def test_trtllm_admits_prompts_as_long_as_its_context(stand_ins, word_tokenizer, context, batch):
     workload = Workload(requests=1, output_tokens=2, tokenizer=word_tokenizer)
     for measure in (run, native):

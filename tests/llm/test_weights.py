@@ -112,6 +112,12 @@ def test_each_module_has_the_bits_that_the_format_gives_it(model_folder, stored,
         assert sized(folder)["weight_bytes"] == (attention * attention_bits + mlp * mlp_bits + tables * 16) / 8
 
 
+def test_gemmas_experts_are_not_a_part_of_its_dense_block(model_folder):
+    config, stored = CONFIGS["Gemma-4-26B-A4B"], {"quant_method": "fp8", "ignore": ["*.mlp*", "*.self_attn*"]}
+    plain, quantised = (sized(model_folder(given)) for given in (config, config | {"quantization_config": stored}))
+    assert plain["weight_bytes"] - quantised["weight_bytes"] == 30 * 128 * 3 * 2816 * 704
+
+
 def test_the_checkpoints_index_comes_before_the_count(model_folder):
     folder = model_folder(
         QWEN | {"quantization_config": {"quant_method": "new"}}, {INDEX: {"metadata": {"total_size": 6_000_000_001}}}

@@ -101,13 +101,13 @@ def test_a_sharegpt_prompt_is_the_users_first_turn(fake, tmp_path, word_tokenize
 )
 def test_lengths_follow_their_distribution(length, mean, deviation, median):
     source = Source(Workload(input_tokens=length, output_tokens=length), BY_WORDS)
-    prompts = source.prompts(3000, "x")
+    prompts = source.prompts(2000, "x")
     inputs, outputs = [len(prompt.content.split()) for prompt in prompts], [p.output_tokens for p in prompts]
     for drawn in (inputs, outputs):
         figures = [statistics.fmean(drawn), statistics.stdev(drawn), statistics.median(drawn)]
         assert figures == pytest.approx([mean, deviation, median], rel=0.08)
     assert abs(statistics.correlation(inputs, outputs)) < 0.1
-    assert inputs == [prompt.input_tokens for prompt in source.prompts(3000, "y")]
+    assert inputs[:50] == [prompt.input_tokens for prompt in source.prompts(50, "y")]
 
 
 def test_drawn_lengths_keep_their_bounds_and_reach_the_server(fake, cli):

@@ -18,7 +18,8 @@ _LIMITS = {
 
 def advise_command(args: Namespace) -> int:
     settings = {name: value for name, value in vars(args).items() if name not in ("handler", "format")}
-    advice = advise(**settings | {"results": load_results(args.results)})
+    settings["results"] = load_results(args.results)
+    advice = advise(**settings)
     if args.format == "json":
         print(json.dumps(advice, indent=1))
     else:
@@ -39,7 +40,8 @@ def _floor(advice: dict[str, Any]) -> str:
     where = f"{_gb(read)} read for each token" + (f", {_gb(from_ram)} of it from RAM" if from_ram else "")
     if not launched["decode_floor_ms"]:
         speed, ram_speed = advice["bandwidth_gb_s"] or 1000, advice["ram_bandwidth_gb_s"] or 50  # as an example
-        floor = f"{where}, which is {show(((read - from_ram) / speed + from_ram / ram_speed) / 1e6)} ms at {speed:,.0f} GB/s"
+        ms = ((read - from_ram) / speed + from_ram / ram_speed) / 1e6
+        floor = f"{where}, which is {show(ms)} ms at {speed:,.0f} GB/s"
         if from_ram:
             return f"{floor} and {ram_speed:,.0f} GB/s; give --bandwidth and --ram-bandwidth for this machine"
         return f"{floor}; give --bandwidth for this device"

@@ -8,7 +8,7 @@ from .layers import WINDOW_NOTE, Cache, Unknown, layer_count, linear_state, per_
 
 Config = dict[str, Any]
 Matrices = dict[str, tuple[int, int]]  # inputs and outputs, by the name of their module within a layer
-EXPERTS = "mlp.experts.0"  # stands for all of a layer's routed experts
+EXPERTS = "experts.0"  # stands for all of a layer's routed experts
 
 _TIED = {"tie_word_embeddings": True}
 _GEMMA3 = _TIED | {"vocab_size": 262208, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256}
@@ -188,7 +188,7 @@ def _feed_forward(facts: Config, number: int, borrows: bool) -> Matrices:
         matrices = block("mlp", whole(facts, "intermediate_size") * (2 if doubled else 1))
     if sparse:
         inner = whole(facts, "moe_intermediate_size", 0) or whole(facts, "intermediate_size")
-        matrices |= block(EXPERTS, inner, experts) | {"mlp.gate": (width, experts)}
+        matrices |= block(EXPERTS if matrices else f"mlp.{EXPERTS}", inner, experts) | {"mlp.gate": (width, experts)}
         matrices |= block("mlp.shared_experts", whole(facts, "n_shared_experts", 0) * inner)
         matrices |= block("mlp.shared_expert", whole(facts, "shared_expert_intermediate_size", 0))
     return matrices

@@ -99,7 +99,7 @@ def _sized(architecture: str, counts: Counts, precision: str | None, bits: Bits)
     layers = []
     for number, (matrices, cache) in enumerate(counts.layers):
         sizes = {name: stored(f"layers.{number}.{name}", row * rows, row) for name, (row, rows) in matrices.items()}
-        experts = sum(size for name, size in sizes.items() if name.startswith(EXPERTS))
+        experts = sum(size for name, size in sizes.items() if EXPERTS in name)
         layers.append(Layer(sum(sizes.values()) - experts, experts, cache))
     # llama.cpp gives the layers' own embeddings the type of the output table.
     idle = {EMBEDDINGS: counts.embeddings, OUTPUT: counts.layer_tables, ENCODERS: counts.encoders}

@@ -14,9 +14,9 @@ from .datasets import prompt_of, unsent_warning
 from .entries import json_entries, located, table_entries
 from .spec import TIME_UNITS, Prompt, Workload
 
-# The names in the Mooncake, Azure and BurstGPT traces and in our results, without case, spaces or punctuation.
+# The names in the Mooncake, Azure and BurstGPT traces, without case, spaces or punctuation.
 _NAMES = {
-    "time": ("timestamp", "time", "scheduled"),
+    "time": ("timestamp", "time"),
     "input_tokens": ("inputtokens", "inputlength", "contexttokens", "requesttokens", "prompttokens"),
     "output_tokens": ("outputtokens", "outputlength", "generatedtokens", "responsetokens", "completiontokens"),
     "prompt": ("prompt",),
