@@ -8,7 +8,8 @@ import pytest
 from simsearch.llm import Engine, Load, Server, Workload, launch, native, run
 
 pytestmark = pytest.mark.optin
-PREFILL_MS, DECODE_MS = 400, 20
+# vLLM's own handling adds 10 to 20 ms to TTFT, and skipping the special tokens would add 100. The 5% lies between.
+PREFILL_MS, DECODE_MS = 800, 20
 IN_TURN = Load(concurrency=1, warmup=2)
 
 
