@@ -33,6 +33,8 @@ DEFAULTS = {
     "fields": None,  # the request fields it accepts, if it is strict
     "running_usage": False,
     "tokenizes": False,
+    "greets": False,  # opens a completion with an empty chunk
+    "special": 0,  # tokens without text at the start of a reply
 }
 
 
@@ -127,6 +129,23 @@ class Fake:
         finally:
             self.in_flight -= 1
 
+    async def converse(self, request):
+        """OpenAI's responses and Anthropic's messages. Each holds a tool's argument that is called "model"."""
+        self.check_key(request)
+        self.seen.append(body := await request.json())
+        self.keys.append({name: request.headers.get(name) for name in ("x-api-key", "anthropic-version", "cookie")})
+        holder, end = ("response", "response.completed") if "responses" in request.path else ("message", "message_stop")
+        whole = {"content": [{"type": "tool_use", "input": {"model": "estate"}}], "model": body["model"]}
+        if not body.get("stream"):
+            return web.json_response(whole, headers={"Set-Cookie": "user=first"})
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        await response.write(f"event: start\ndata: {json.dumps({'type': 'start', holder: whole})}\n\n".encode())
+        await response.write(f"event: {end}\n".encode())
+        if not self.faults[(len(self.seen) - 1) % len(self.faults)]:
+            await response.write(f"data: {json.dumps({'type': end})}\n\n".encode())
+        return response
+
     async def replay(self, response):
         with open(self.raw, "rb") as file:
             for byte in file.read():
@@ -152,7 +171,7 @@ class Fake:
             head = {"id": f"cmpl-{number:032x}", "object": "chunk", "created": 1, "model": body["model"]}
             await response.write(f"data: {json.dumps(head | event)}\n\n".encode())
 
-        if chat:
+        if chat or self.greets:
             await emit({"role": "assistant", "content": ""})
         for token in range(0, count, self.tokens_per_chunk):
             if token == 2 and fault and not await self.misbehave(fault, request, response, send):
@@ -161,7 +180,8 @@ class Fake:
             await asyncio.sleep(max(0, began + self.ttft + token * self.tpot - time.perf_counter()))
             field = self.reasoning if self.reasoning and token < count // 2 else "content"
             running = {"usage": usage(token + 1)} if self.running_usage else {}
-            await emit({field: " word" * min(self.tokens_per_chunk, count - token)}, **running)
+            text = "" if token < self.special else " word" * min(self.tokens_per_chunk, count - token)
+            await emit({field: text}, **running)
         if self.calls and (call := self.calls[number % len(self.calls)]):
             await emit({"tool_calls": [{"index": 0, "function": {"name": call[0], "arguments": call[1][:5]}}]})
             await emit({"tool_calls": [{"index": 0, "function": {"arguments": call[1][5:]}}]})
@@ -199,6 +219,7 @@ async def serve(port=0, **behaviour):
     app.add_routes([web.get(route, fake.health) for route in ("/health", "/ready", "/version")])
     app.add_routes([web.get(route, fake.gauges) for route in ("/metrics", "/prometheus/metrics")])
     app.add_routes([web.post(route, fake.complete) for route in ("/v1/completions", "/v1/chat/completions")])
+    app.add_routes([web.post(route, fake.converse) for route in ("/v1/responses", "/v1/messages")])
     app.add_routes([web.get("/v1/models", fake.models), web.post("/v1/embeddings", fake.embeddings)])
     app.add_routes([web.post("/control", fake.control), web.post("/release", fake.release)])
     app.add_routes([web.get("/state", fake.state), web.post("/tokenize", fake.tokenize)])

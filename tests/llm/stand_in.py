@@ -43,6 +43,7 @@ def serve(args, behaviour, **more):
     # Like a real engine it has a worker process, and this one outlasts a polite request to stop.
     worker = subprocess.Popen(["sh", "-c", "trap '' TERM; exec sleep 300"])
     note(args, worker=worker.pid, **more)
+    print(f"starting \x1b[2Jwith {sys.argv[2:]} and {os.environ.get('VLLM_API_KEY')}", flush=True)
     if "crash" in args.model:
         sys.exit(f"loading weights with key {os.environ.get('VLLM_API_KEY')}\nCUDA out of memory")
     if "hang" in args.model:
@@ -57,7 +58,7 @@ def vllm_serve(argv):
     args = parse(
         argv,
         words=["model"],
-        text=["--host", "--dtype"],
+        text=["--host", "--dtype", "--hf-token"],
         whole=["--port", "--max-model-len", "--max-num-seqs", "--tensor-parallel-size"],
         real=["--gpu-memory-utilization"],
         switches=["--enable-prompt-tokens-details", "--enable-prefix-caching", "--no-enable-prefix-caching"],
@@ -75,7 +76,7 @@ def trtllm_serve(argv):
         argv,
         words=["model"],
         text=["--host", "--extra_llm_api_options"],
-        whole=["--port", "--max_seq_len", "--max_batch_size", "--tp_size"],
+        whole=["--port", "--max_seq_len", "--max_num_tokens", "--max_batch_size", "--tp_size"],
         real=["--kv_cache_free_gpu_memory_fraction"],
     )
     config = json.loads(Path(args.extra_llm_api_options).read_text())
@@ -118,7 +119,7 @@ def trtllm_bench(argv):
     args = parse(
         argv[cut + 1 :],
         text=["--dataset", "--report_json", "--extra_llm_api_options"],
-        whole=["--warmup", "--concurrency", "--max_seq_len", "--max_batch_size", "--tp"],
+        whole=["--warmup", "--concurrency", "--max_seq_len", "--max_num_tokens", "--max_batch_size", "--tp"],
         real=["--kv_cache_free_gpu_mem_fraction"],
         switches=["--streaming"],
     )

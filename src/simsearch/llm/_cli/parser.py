@@ -4,10 +4,11 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
 from .._experiments.study import EXPERIMENTS, SCALES
-from .._models.size import KV_BYTES, QUANTIZATIONS
+from .._models.layers import KV_BYTES
+from .._models.quantization import QUANTIZATIONS
 from .._native.tools import TITLES
-from . import measuring, serving
-from .options import add_prompt_source, add_target, add_workload, listed
+from . import advice, measuring, serving
+from .options import add_prompt_source, add_target, add_workload, listed, variation
 
 
 def parse(argv: list[str]) -> Namespace:
@@ -24,7 +25,7 @@ def parse(argv: list[str]) -> Namespace:
     _study(command("study", measuring.study_command, "run five experiments on what limits serving"))
     _native(command("native", measuring.native_command, "measure with an engine's own benchmark tool"))
     _report(command("report", measuring.report_command, "make an HTML page of results"))
-    _advise(command("advise", serving.advise_command, "size a model, and recommend an engine"))
+    _advise(command("advise", advice.advise_command, "size a model, and recommend an engine"))
     _add_config(command("gateway", serving.gateway_command, "serve several engines at one endpoint"))
     _switch(command("switch", serving.switch_command, "measure cold start and model switch through the gateway"))
     return parser.parse_args(_attach_values(argv))
@@ -44,6 +45,7 @@ def _sweep(parser: ArgumentParser) -> None:
     _add_out(parser)
     parser.add_argument("--rates", type=listed(float), default=[], metavar="R,...", help="inf is all at once")
     parser.add_argument("--concurrencies", type=listed(int), default=[], metavar="N,...", help="closed loops")
+    parser.add_argument("--vary", type=variation, metavar="SETTING=V,...", help="an engine's, as in max-running=8,32")
     parser.add_argument("--find-rate", action="store_true", help="search for the highest rate that meets --slo")
     parser.add_argument("--attainment", type=float, metavar="F", help="share of requests that must; default: 0.95")
     add_target(parser, several=True)
@@ -73,13 +75,18 @@ def _report(parser: ArgumentParser) -> None:
 def _advise(parser: ArgumentParser) -> None:
     parser.add_argument("--model", required=True, help="a GGUF file, a config.json, its folder, or a Hugging Face name")
     parser.add_argument("--context", type=int, required=True, metavar="N", help="tokens that one request may hold")
+    parser.add_argument("--typical-tokens", type=int, metavar="N", help="that one usually holds; default: the context")
     parser.add_argument("--concurrent", type=int, default=1, metavar="N", help="requests at once; default: 1")
     parser.add_argument("--gpu-memory", type=float, metavar="GB", help="of each card, in GiB; default: this machine's")
     parser.add_argument("--gpus", type=int, metavar="N", help="default: 1; 0 is the CPU")
     parser.add_argument("--bandwidth", type=float, metavar="GB/S", help="of each card's memory; default: this GPU's")
+    parser.add_argument("--ram", type=float, metavar="GB", help="the system's memory, in GiB")
+    parser.add_argument("--ram-bandwidth", type=float, metavar="GB/S", help="for a model that is partly in RAM")
     parser.add_argument("--shared-prefix", action="store_true", help="requests share long prefixes")
     parser.add_argument("--quantization", type=str.lower, choices=QUANTIZATIONS, help="default: as the model is stored")
     parser.add_argument("--kv-dtype", choices=KV_BYTES, default="f16", help="default: f16")
+    parser.add_argument("--weight-gb", type=float, metavar="GB", help="your own figure for the weights")
+    parser.add_argument("--kv-bytes-per-token", type=int, metavar="N", help="your own figure for a 16-bit cache")
     parser.add_argument("--results", nargs="+", default=[], metavar="RESULT", help="a sweep's folder or files to go by")
     parser.add_argument("--format", choices=("text", "json"), default="text")
 
