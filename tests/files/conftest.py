@@ -1,7 +1,10 @@
+import json
 import struct
 
 import numpy as np
 import pytest
+
+from simsearch import read_vectors
 
 WORDS = ["king", "café", "007", "the", "=1+1", "#"]
 
@@ -14,6 +17,32 @@ def vectors():
 @pytest.fixture
 def words():
     return list(WORDS)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, name="a.csv", **options):
+        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        return read_vectors(tmp_path / name, return_labels=True, **options)
+
+    return read
+
+
+def _arrow(path, vectors):
+    arrow = pytest.importorskip("pyarrow")
+    table = arrow.table({"id": WORDS, "embedding": list(vectors)})
+    with (arrow.ipc.new_stream if "stream" in path.name else arrow.ipc.new_file)(str(path), table.schema) as file:
+        file.write_table(table, max_chunksize=4)
+
+
+def _torch(path, vectors):
+    torch = pytest.importorskip("torch")
+    torch.save({"ids": WORDS, "embeddings": torch.from_numpy(vectors)}, path)
+
+
+def _word2vec(path, vectors):
+    rows = (f"{word} ".encode() + row.tobytes() + b"\n" for word, row in zip(WORDS, vectors, strict=True))
+    path.write_bytes(b"6 4\n" + b"".join(rows))
 
 
 def _parquet(path, vectors):
@@ -53,6 +82,10 @@ WRITERS = {
     "compressed.npz": np.savez_compressed,
     "a.safetensors": lambda path, vectors: pytest.importorskip("safetensors.numpy").save_file({"w": vectors}, path),
     "a.parquet": _parquet,
+    "a.arrow": _arrow,
+    "stream.arrow": _arrow,
+    "a.pt": _torch,
+    "word2vec.bin": _word2vec,
     "a.hdf5": _hdf5,
     "a.fvecs": lambda path, x: pytest.importorskip("faiss.contrib.vecs_io").fvecs_write(str(path), x),
     "a.fbin": lambda path, vectors: path.write_bytes(struct.pack("<II", *vectors.shape) + vectors.tobytes()),
@@ -64,6 +97,7 @@ WRITERS = {
     "cell.csv": _lines(lambda word, row: f'{word},"[{", ".join(row)}]"', "id,embedding\n"),
     "a.tsv": _lines(lambda word, row: "\t".join(row)),
     "a.jsonl": _lines(lambda word, row: f'{{"id": "{word}", "vector": [{", ".join(row)}]}}'),
+    "a.json": lambda path, x: path.write_text(json.dumps(dict(zip(WORDS, x.tolist(), strict=True)), indent=1)),
 }
 
 

@@ -25,7 +25,13 @@ def test_mapped_and_read_only(written, name):
     assert not read.flags.writeable
 
 
-@pytest.mark.parametrize("name", ["a.npz", "a.parquet", "word2vec.vec", "glove.txt", "a.csv", "cell.csv", "a.jsonl"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("a.npz", "a.parquet", "a.arrow", "stream.arrow", "a.pt", "word2vec.bin"),
+        *("word2vec.vec", "glove.txt", "a.csv", "cell.csv", "a.jsonl", "a.json"),
+    ],
+)
 def test_labels(written, words, name):
     assert read_vectors(written(name), return_labels=True)[1] == words
 
@@ -35,7 +41,13 @@ def test_ids_of_a_faiss_map_and_none_without_one(written):
     assert read_vectors(written("a.faiss"), return_labels=True)[1] is None
 
 
-@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.safetensors", "a.parquet", "a.hdf5", "a.faiss", "a.jsonl"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("a.npy", "a.npz", "a.safetensors", "a.parquet", "a.hdf5", "a.faiss", "a.jsonl"),
+        *("a.json", "a.pt", "a.arrow", "stream.arrow", "word2vec.bin"),
+    ],
+)
 def test_the_contents_tell_the_format(written, vectors, name):
     path = written(name)
     assert_array_equal(read_vectors(path.rename(path.with_name("download.bin"))), vectors)

@@ -1,4 +1,4 @@
-"""simsearch search and simsearch build."""
+"""simsearch search, simsearch build and simsearch info FILE."""
 
 import csv
 import io
@@ -186,3 +186,82 @@ def test_a_terminal_that_has_only_ascii(written):
     command = [sys.executable, "-m", "simsearch", "search", written("a.csv"), written("a.npy")]
     shown = subprocess.run(command, capture_output=True, check=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert rb"caf\xe9" in shown.stdout
+
+
+@pytest.mark.parametrize("metric", ["cosine", "dot", "l2"])
+def test_ground_truth_by_the_suffix(run, written, vectors, words, metric, monkeypatch):
+    monkeypatch.setattr(search, "_BATCH_QUERIES", 4)
+    path, (scores, ids) = written("a.csv"), simsearch.topk(vectors, vectors, 3, metric=metric)
+    for suffix in ("ivecs", "ibin", "npy", "npz", "parquet", "hdf5"):
+        assert run("search", path, path, "-k", 3, "--metric", metric, "-o", f"gt.{suffix}") == ""
+    labels = [[words[id] for id in row] for row in ids]
+    assert pytest.importorskip("faiss.contrib.vecs_io").ivecs_read("gt.ivecs").tolist() == ids.tolist()
+    assert np.load("gt.npy").tolist() == simsearch.read_vectors("gt.ibin").tolist() == ids.tolist()
+    assert np.fromfile("gt.ibin", "<f4")[2 + ids.size :].tobytes() == (scores ** (1 + (metric == "l2"))).tobytes()
+    expected = {"ids": ids.tolist(), "scores": scores.tolist(), "query_label": words, "labels": labels}
+    assert {name: array.tolist() for name, array in np.load("gt.npz").items()} == expected
+    table = pytest.importorskip("pyarrow.parquet").read_table("gt.parquet")
+    assert table.to_pydict() == {"query": list(range(6)), **expected}
+    with pytest.importorskip("h5py").File("gt.hdf5") as file:
+        assert file["neighbors"][()].tolist() == ids.tolist()
+        assert file["distances"][()].tolist() == {"cosine": 1 - scores, "dot": -scores, "l2": scores}[metric].tolist()
+    assert_same(run("search", "gt.hdf5", "gt.hdf5", "-k", 3, "--format", "json"), simsearch.SearchResult(scores, ids))
+
+
+def test_ground_truth_from_an_index_with_its_own_ids(run, tmp_path, vectors):
+    simsearch.Index(vectors, ids=2**40 - np.arange(6)).save("saved")
+    run("search", "saved", "q.npy", "-o", "gt.h5")
+    with pytest.importorskip("h5py").File("gt.h5") as file:
+        assert file["train"][()].tobytes() == vectors.tobytes()
+        assert file["neighbors"][()].tolist() == simsearch.topk(vectors[:2], vectors).ids.tolist()
+    assert "32-bit ids" in run("search", "saved", "q.npy", "-o", "gt.ivecs", status=2)[1]
+    assert "not written as .fvecs" in run("search", "saved", "q.npy", "-o", "gt.fvecs", status=2)[1]
+    assert {path.name for path in tmp_path.iterdir()} == {"q.npy", "saved", "gt.h5"}
+
+
+def test_shards_are_inputs_too(run, tmp_path, vectors):
+    np.save("part1.npy", vectors[:4])
+    np.save("part2.npy", vectors[4:])
+    assert_same(run("search", "part*.npy", "q.npy", "--format", "json"), simsearch.topk(vectors[:2], vectors))
+    assert "would overwrite an input" in run("search", "part*.npy", "q.npy", "-o", "part2.npy", status=2)[1]
+
+
+def test_encoding_and_a_warning_in_one_line(run, tmp_path, capsys):
+    (tmp_path / "c.csv").write_bytes("мир,1.5,0,0,0\n".encode("cp1251"))
+    run("build", "c.csv", "-o", "saved", "--encoding", "cp1251")
+    assert "мир" in run("search", "saved", "q.npy")
+    assert "мир" in run("search", "c.csv", "q.npy", "--encoding", "cp1251")
+    assert main(["search", "c.csv", "q.npy"]) == 0
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("simsearch search: warning: c.csv: line 1 is not UTF-8")
+
+
+def test_info_describes_a_file_or_an_index(run, tmp_path):
+    def facts(*arguments):
+        return dict(line.split(maxsplit=1) for line in run("info", *arguments).splitlines())
+
+    (tmp_path / "a.jsonl").write_text('{"id": "up", "v": [0, 2]}\n{"id": "\\u001b[2J", "v": [3, 4]}\n')
+    shared = {"vectors": "2 of 2 dimensions, float32", "norms": "2 to 5", "labels": r"'up', '\x1b[2J'"}
+    assert facts("a.jsonl") == {"format": "JSON", **shared, "metric": "not named", "size": "59 bytes"}
+    run("build", "a.jsonl", "-o", "saved", "--metric", "l2")
+    assert facts("saved").items() > {"format": "saved index", **shared, "metric": "l2", "ids": "0 to 1"}.items()
+    simsearch.Index().save("empty")
+    assert facts("empty")["vectors"] == "none"
+    np.savez("two.npz", a=[[np.nan, 1], [3, 4]], b=[[1]])
+    assert "choose one with key=" in run("info", "two.npz", status=2)[1]
+    assert facts("two.npz", "--key", "a")["norms"].startswith("5 to 5; 1 with NaN")
+
+
+def test_a_label_of_very_many_spaces(run, tmp_path):
+    label = " " * 100_000 + "1" + " " * 100_000 + "x"  # which would never end in quadratic time
+    (tmp_path / "c.jsonl").write_text(json.dumps({"id": label, "v": [1, 0, 0, 0]}))
+    assert run("search", "c.jsonl", "q.npy", "--format", "csv").count(f",{label}\n") == 2
+
+
+@pytest.mark.parametrize("closed", [">&-", "2>&-", ">&- 2>&-", "2>/dev/full"])
+def test_the_file_is_written_whatever_becomes_of_the_streams(run, tmp_path, closed):
+    (tmp_path / "c.csv").write_text("0,1,2,3\n0.5,1.5,2.5,3.5\n")  # with a warning to show
+    command = ["sh", "-c", f'"$0" -m simsearch search c.csv q.npy "$@" {closed}', sys.executable]
+    assert subprocess.run([*command, "-o", "out.csv"]).returncode == 0
+    assert (tmp_path / "out.csv").read_text().count("\n") == 3
+    assert subprocess.run(command, capture_output=True).returncode == (2 if closed[0] == ">" else 0)

@@ -36,6 +36,8 @@ def test_every_truncation(any_file, vectors):
         # Only a format that states no length can end early unnoticed, and then no value but the last is touched.
         if any_file.suffix == ".fvecs":
             assert size % 20 == 0
+        elif any_file.suffix == ".bin":
+            assert size < len("6 4") or size == len(data) - len("\n")
         else:
             assert any_file.suffix in TEXT
         if data[:size].count(b"\n") > 1 or any_file.suffix == ".fvecs":
@@ -55,7 +57,7 @@ def mutated(data, chance):
 
 @pytest.mark.parametrize(
     "name",
-    # Parquet and HDF5 are parsed by their own libraries, whose crashes would take the test run with them.
+    # Parquet, Arrow and HDF5 are parsed by their own libraries, whose crashes would take the test run with them.
     [
         "a.npy",
         "a.npz",
@@ -71,6 +73,9 @@ def mutated(data, chance):
         "cell.csv",
         "a.tsv",
         "a.jsonl",
+        "a.json",
+        "word2vec.bin",
+        "a.pt",
     ],
 )
 def test_a_mutated_file_gives_a_matrix_or_a_format_error(written, name):

@@ -12,6 +12,8 @@ CLEAN = np.array([[0.5, -1.25, 3], [0.001, 2, 4.5], [7, 8.5, -9]], np.float32)
 ROWS = [["0.5", "-1.25", "3"], ["1e-3", "2", "4.5"], ["7", "8.5", "-9"]]
 LABELS = ["a", "né", "c"]
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*(counts up|rows' numbers|Windows-1252)")  # see test_doubts.py
+
 
 def table(line, between=",", decimal="."):
     """Each row as `line`, with {label} and {values} filled in."""
@@ -68,15 +70,6 @@ LABELLED_FORMS = {
     "JSON": table('{{"text": "x", "id": "{label}", "n": 1, "values": [{values}]}}\n'),
     "JSON with the list as text": table('{{"id": "{label}", "embedding": "[{values}]"}}'),
 }
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(text, name="a.csv", **options):
-        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return read_vectors(tmp_path / name, return_labels=True, **options)
-
-    return read
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
@@ -238,8 +231,6 @@ def test_choosing_columns(read):
         ('"0.5 1.5 2.5"\n"3.5 4.5 5.5"\n', "line 1: value 1"),
         ("id,year,embedding\na,2020,AACAPw==\n", "line 1: 'embedding' should hold the vectors"),
         ('{"year": 2020, "embedding": ["0.5", "1"]}', "line 1: 'embedding' should hold the vectors"),
-        ('{"created": 17, "data": [{"embedding": [0.5, 1]}]}', "line 1: the vector is nested within 'data'"),
-        ('{"created": 17, "data": [{"embedding": [-5, 1]}]}', "line 1: the vector is nested within 'data'"),
         ('{"x": 1, "y": null}\n{"x": 2, "y": 3}', "line 2 has a number in 'y', but the first line has none"),
         (IN_A_CELL + 'd,"[1, 2]"\n', "line 4 has 2 values, but line 1 has 3"),
         (IN_A_CELL + 'd,"[1, 2', "line 4 has a quotation mark"),
@@ -251,7 +242,6 @@ def test_choosing_columns(read):
         ('{"v": [1, 2]}\n{"v": [1, true]}\n', "line 2: value 2, true, is not a number"),
         ('{"n": 1, "vector": null}\n', "line 1 has no 'vector'"),
         ('{"v": [1, 2]}\n{"v": [1,', "line 2 is not JSON .* truncated"),
-        ('[{"v": [1, 2]}]', "line 1 starts one JSON document"),
         ("x,y,z\n", "no numbers"),
         ("\n\n", "no vectors"),
         ("", "empty"),

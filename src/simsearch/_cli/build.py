@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     check_output(arguments.output, arguments.corpus)
     with Progress() as progress:
-        vectors, labels, metric = read_file(arguments.corpus, arguments.key, progress)
+        vectors, labels, metric, *_ = read_file(arguments.corpus, arguments, progress)
         progress.stage(f"indexing {len(vectors):,} rows")
         index = Index(
             vectors,

@@ -18,13 +18,14 @@ _SURVIVES_A_SPREADSHEET = re.compile(r"0|-?[1-9][0-9]{0,10}")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 # A formula, or what would become a number, a date, a time or a truth value.
 _CHANGES_IN_A_SPREADSHEET = re.compile(
-    rf"[\t\r\n'].*|\s*([-=+@＝＋－＠].*|[$€£(]?\.?\d[-+\d\s.,:/%)et]*([ap]m)?|true|false"  # noqa: RUF001
-    rf"|{_MONTH}[-/ ]?\d[-\d/, ]*|\d+[-/ ]?{_MONTH}[-\d/, ]*)\s*",
+    r"[-=+@＝＋－＠].*|[$€£(]?\.?\d[-+\d\s.,:/%)et]*([ap]m)?|true|false"  # noqa: RUF001
+    rf"|{_MONTH}[-/ ]?\d[-\d/, ]*|\d+[-/ ]?{_MONTH}[-\d/, ]*",
     re.I | re.S,
 )
+_WIDEST_PADDING = 200  # or one long label would lengthen every line of a table
 
 
-def _label(labels: Labels, place: int) -> Any:
+def label_at(labels: Labels, place: int) -> Any:
     if labels is None or not 0 <= place < len(labels):  # rows may have been added to an index since it was built
         return ""
     label = labels[place]
@@ -44,9 +45,9 @@ class Batch(NamedTuple):
 
     def hits(self) -> Iterator[dict[str, Any]]:
         for query, (scores, ids) in enumerate(zip(self.scores, self.ids.tolist(), strict=True), self.first):
-            asked = {"query": query, "query_label": _label(self.query_labels, query)}
+            asked = {"query": query, "query_label": label_at(self.query_labels, query)}
             for rank, (score, id) in enumerate(zip(scores, ids, strict=True), 1):
-                yield {**asked, "rank": rank, "id": id, "score": score, "label": _label(self.labels, id)}
+                yield {**asked, "rank": rank, "id": id, "score": score, "label": label_at(self.labels, id)}
 
 
 def _json_number(score: np.float32) -> str:
@@ -59,18 +60,18 @@ def as_json(batch: Batch) -> str:
     for query, (scores, ids) in enumerate(zip(batch.scores, batch.ids.tolist(), strict=True), batch.first):
         fields = {"query": str(query)}
         if batch.query_labels is not None:
-            fields["query_label"] = json.dumps(_label(batch.query_labels, query))
+            fields["query_label"] = json.dumps(label_at(batch.query_labels, query))
         fields.update(ids=json.dumps(ids), scores=f"[{', '.join(map(_json_number, scores))}]")
         if batch.labels is not None:
-            fields["labels"] = json.dumps([_label(batch.labels, id) for id in ids])
+            fields["labels"] = json.dumps([label_at(batch.labels, id) for id in ids])
         lines.append("{" + ", ".join(f'"{name}": {text}' for name, text in fields.items()) + "}\n")
     return "".join(lines)
 
 
 def _kept_as_text(label: Any) -> str:
     text = str(label)
-    changes = _CHANGES_IN_A_SPREADSHEET.fullmatch(text) and not _SURVIVES_A_SPREADSHEET.fullmatch(text)
-    return f"'{text}" if changes else text
+    changes = _CHANGES_IN_A_SPREADSHEET.fullmatch(text.strip()) and not _SURVIVES_A_SPREADSHEET.fullmatch(text)
+    return f"'{text}" if changes or text.startswith(("\t", "\r", "\n", "'")) else text
 
 
 def as_csv(batch: Batch) -> str:
@@ -96,7 +97,7 @@ def as_table(batch: Batch) -> str:
         [f"{hit[title]:#.7g}" if title == "score" else _printable(hit[title]) for title in titles]
         for hit in batch.hits()
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths = [min(max(map(len, column)), _WIDEST_PADDING) for column in zip(*rows, strict=True)]
     specs = [f"{'<' if 'label' in title else '>'}{width}" for title, width in zip(titles, widths, strict=True)]
     lines = ("  ".join(map(format, row, specs)) for row in rows)
     return "\n" * bool(batch.first) + "".join(f"{line.rstrip()}\n" for line in lines)

@@ -6,10 +6,13 @@ from .. import __version__, _cpu, _dispatch
 from .._backends import CPU_KERNELS, Backend, backends
 from .._errors import DeviceError
 from .._settings import settings
+from .describe import describe_file
+from .files import add_reading_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.add_argument("file", metavar="FILE", nargs="?", help="vectors or a saved index; default: this machine")
+    add_reading_options(parser)
 
 
 def _describe(backend: Backend) -> list[str]:
@@ -30,8 +33,8 @@ def _describe(backend: Backend) -> list[str]:
     return lines
 
 
-def run(arguments: argparse.Namespace) -> int:
-    sections = {
+def _describe_machine() -> dict[str, list[str]]:
+    return {
         "version": [__version__],
         "profile": [_dispatch.profile().name],
         "cpu": [
@@ -40,6 +43,10 @@ def run(arguments: argparse.Namespace) -> int:
         ],
         **{vendor: _describe(backend) for vendor, backend in backends.items()},
     }
+
+
+def run(arguments: argparse.Namespace) -> int:
+    sections = _describe_machine() if arguments.file is None else describe_file(arguments)
     for title, lines in sections.items():
         for i, line in enumerate(lines):
             print(f"{'' if i else title:<9}{line}")

@@ -10,6 +10,11 @@ _QUIET_SECONDS = 2.0
 _SECONDS_BETWEEN = {"terminal": 0.2, "log": 10.0}
 
 
+def _draw(text: str) -> None:
+    with contextlib.suppress(OSError):  # the work goes on when nobody is watching
+        print(text, end="", file=sys.stderr, flush=True)
+
+
 class Progress:
     """A thread does the showing, so that the time goes on counting during one long call."""
 
@@ -34,7 +39,7 @@ class Progress:
         """For printing results, which may go to the same terminal."""
         with self._screen:
             if self._drawn:
-                print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+                _draw("\r\x1b[K")
                 self._drawn = False
             yield
 
@@ -46,7 +51,7 @@ class Progress:
             count = f": {done:,} of {total:,} {unit}" if total else f": {done:,} {unit}" if done else ""
             text = f"{name}{count} ({time.monotonic() - self._started:.0f} s)"
             with self._screen:
-                print(f"\r{text}\x1b[K" if self._terminal else f"{text}\n", end="", file=sys.stderr, flush=True)
+                _draw(f"\r{text}\x1b[K" if self._terminal else f"{text}\n")
                 self._drawn = self._terminal
 
     def __enter__(self) -> "Progress":

@@ -6,18 +6,17 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
+from .. import Index, SearchResult, topk
 from .._atomic import replacing
-from .._index import Index
 from .._inputs.arrays import bad_row_error, unusable_rows
 from .._inputs.checks import check_count
 from .._inputs.dtypes import Array
-from .._readers import is_saved_index
-from .._results import SearchResult
-from .._topk import topk
-from .files import add_corpus_options, check_output, choose_metric, read_file, unpack_labels
+from .._readers.formats import is_saved_index
+from .files import add_corpus_options, check_output, choose_metric, open_index, read_file, unpack_labels
 from .formats import FORMATS, Batch, Labels
+from .ground_truth import Truth, writer_for
 from .progress import Progress
 
 _BATCH_QUERIES = 1024
@@ -27,7 +26,9 @@ _FORMAT_OF_SUFFIX = {".json": "json", ".jsonl": "json", ".ndjson": "json", ".csv
 
 class _Corpus(NamedTuple):
     search: Callable[..., SearchResult]
+    rows: Array | Index
     dim: int | None
+    metric: str
     labels: Labels
 
 
@@ -36,9 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("queries", metavar="QUERIES", help="a file of vectors")
     parser.add_argument("-k", type=int, default=10, help="results for each query; default: %(default)s")
     add_corpus_options(parser)
-    parser.add_argument("--query-key", action="append", metavar="KEY", help="the same for QUERIES")
+    parser.add_argument("--query-key", action="append", metavar="KEY", help="as --key, for QUERIES")
     parser.add_argument("--format", choices=list(FORMATS), help="default: by the suffix of FILE, or else table")
-    parser.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+    parser.add_argument("-o", "--output", metavar="FILE", help="text, or ground truth by its suffix; default: stdout")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:1 or hip; default: %(default)s")
     parser.add_argument("--threads", type=int, help="default: one for each core")
 
@@ -46,20 +47,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _open_corpus(arguments: argparse.Namespace, many_batches: bool, progress: Progress) -> _Corpus:
     path, asked = arguments.corpus, arguments.metric
     if is_saved_index(path):
-        if arguments.key:
-            raise ValueError(f"--key is for a file of vectors, but {path} is a saved index")
-        progress.stage("opening the index")
-        index = Index.load(path, mmap=True, verify=True, device=arguments.device)
+        index = open_index(path, arguments, progress, arguments.device)
         if asked not in (None, index.metric):
             raise ValueError(f"{path} was built for {index.metric}; build another index for --metric {asked}")
-        return _Corpus(index.search, index.dim, unpack_labels(index.metadata))
-    vectors, labels, named = read_file(path, arguments.key, progress)
+        return _Corpus(index.search, index, index.dim, index.metric, unpack_labels(index.metadata))
+    vectors, labels, named, *_ = read_file(path, arguments, progress)
     metric = choose_metric(asked, named, path)
-    if not many_batches:
-        once = functools.partial(topk, corpus=vectors, metric=metric, device=arguments.device)
-        return _Corpus(once, vectors.shape[1], labels)
-    progress.stage(f"indexing {len(vectors):,} rows")
-    return _Corpus(Index(vectors, metric=metric, device=arguments.device, copy=False).search, vectors.shape[1], labels)
+    search: Callable[..., SearchResult] = functools.partial(
+        topk, corpus=vectors, metric=metric, device=arguments.device
+    )
+    if many_batches:
+        progress.stage(f"indexing {len(vectors):,} rows")
+        search = Index(vectors, metric=metric, device=arguments.device, copy=False).search
+    return _Corpus(search, vectors, vectors.shape[1], metric, labels)
 
 
 def _check_queries(queries: Array, path: str) -> None:
@@ -69,32 +69,34 @@ def _check_queries(queries: Array, path: str) -> None:
             raise bad_row_error(queries, path, first + int(bad.argmax()))
 
 
-@contextlib.contextmanager
-def _writer(path: str | None, progress: Progress) -> Iterator[Callable[[str], object]]:
-    def show(text: str) -> None:
-        encoding = sys.stdout.encoding or "utf-8"
-        with progress.cleared():
-            print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
-
-    if path in (None, "-", "/dev/stdout"):
-        yield show
-        return
-    assert path is not None
+def _opened(path: str) -> contextlib.AbstractContextManager[BinaryIO]:
     is_stream = os.path.exists(path) and not os.path.isfile(path)
-    with open(path, "wb") if is_stream else replacing(path) as file:
-        yield lambda text: file.write(text.encode(errors="backslashreplace"))
+    return open(path, "wb") if is_stream else replacing(path)
+
+
+def _write_text(texts: Iterator[str], path: str | None, progress: Progress) -> None:
+    if path is None:
+        encoding = sys.stdout.encoding or "utf-8"
+        for text in texts:
+            with progress.cleared():
+                print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+    else:
+        with _opened(path) as file:
+            file.writelines(text.encode(errors="backslashreplace") for text in texts)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    k, output = check_count(arguments.k, "-k"), arguments.output
+    k, output = check_count(arguments.k, "-k"), None if arguments.output in ("-", "/dev/stdout") else arguments.output
     threads = None if arguments.threads is None else check_count(arguments.threads, "--threads")
-    if output is not None:
-        check_output(output, arguments.corpus, arguments.queries)
+    if arguments.output is not None:
+        check_output(arguments.output, arguments.corpus, arguments.queries)
+    if output is None and sys.__stdout__ is None:
+        raise OSError("standard output is closed; name a file for the results with -o")
     suffix = os.path.splitext(output or "")[1].lower()
-    as_text = FORMATS[arguments.format or _FORMAT_OF_SUFFIX.get(suffix, "table")]
+    write_truth = None if arguments.format else writer_for(suffix)
     step = max(1, min(_BATCH_QUERIES, _BATCH_RESULTS // k))
     with Progress() as progress:
-        queries, query_labels, _ = read_file(arguments.queries, arguments.query_key, progress, queries=True)
+        queries, query_labels, *_ = read_file(arguments.queries, arguments, progress, queries=True)
         _check_queries(queries, arguments.queries)
         corpus = _open_corpus(arguments, len(queries) > step, progress)
         if corpus.dim not in (None, queries.shape[1]):
@@ -102,10 +104,20 @@ def run(arguments: argparse.Namespace) -> int:
                 f"{arguments.queries} has dimension {queries.shape[1]}, "
                 f"but {arguments.corpus} has dimension {corpus.dim}"
             )
-        progress.stage("searching", "queries", len(queries))
-        with _writer(output, progress) as write:
+
+        def batches() -> Iterator[Batch]:
             for first in range(0, max(1, len(queries)), step):
                 scores, ids = corpus.search(queries[first : first + step], k=k, threads=threads)
-                write(as_text(Batch(first, scores, ids, query_labels, corpus.labels)))
                 progress.reach(first + len(ids))
+                yield Batch(first, scores, ids, query_labels, corpus.labels)
+
+        progress.stage("searching", "queries", len(queries))
+        if output and write_truth:
+            with _opened(output) as file:
+                truth = Truth.of(list(batches()), queries, corpus.rows, corpus.metric)
+                progress.stage("writing the results")
+                write_truth(file, truth)
+        else:
+            as_text = FORMATS[arguments.format or _FORMAT_OF_SUFFIX.get(suffix, "table")]
+            _write_text(map(as_text, batches()), output, progress)
     return 0

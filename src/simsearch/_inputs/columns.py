@@ -1,6 +1,7 @@
 """Columns of vectors from Arrow, pandas and Polars, as NumPy arrays. None is imported unless the caller has done so."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -41,11 +42,23 @@ def _side_by_side(columns: list[tuple[Any, Array]], name: str) -> Array:
 def is_arrow_list(kind: Any) -> bool:
     types = sys.modules["pyarrow"].types
     kind = getattr(kind, "storage_type", kind)
-    return bool(types.is_fixed_size_list(kind) or types.is_list(kind) or types.is_large_list(kind))
+    # By name, since views came with pyarrow 16.
+    views = str(kind).startswith(("list_view<", "large_list_view<"))
+    return bool(types.is_fixed_size_list(kind) or types.is_list(kind) or types.is_large_list(kind) or views)
+
+
+def is_spark_vector(kind: Any) -> bool:
+    is_struct = sys.modules["pyarrow"].types.is_struct(kind)
+    return bool(is_struct) and [field.name for field in kind] == ["type", "size", "indices", "values"]
 
 
 def _first_null(values: Any) -> int:
     return int(values.is_null().to_numpy(zero_copy_only=False).argmax())
+
+
+def _lengths(lists: Any) -> Array:
+    lengths: Array = lists.sizes.to_numpy() if hasattr(lists, "sizes") else np.diff(lists.offsets.to_numpy())
+    return lengths
 
 
 def _arrow_lists(column: Any, name: str) -> Array:
@@ -55,7 +68,7 @@ def _arrow_lists(column: Any, name: str) -> Array:
     chunks = [getattr(chunk, "storage", chunk) for chunk in column.chunks if len(chunk)]
     dim = getattr(kind, "list_size", None)
     if dim is None:
-        lengths = [np.diff(chunk.offsets.to_numpy()) for chunk in chunks]
+        lengths = [_lengths(chunk) for chunk in chunks]
         dim = _common_length(np.concatenate(lengths) if lengths else np.empty(0), name)
     parts: list[Array] = []
     for chunk in chunks:
@@ -69,18 +82,43 @@ def _arrow_lists(column: Any, name: str) -> Array:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def from_arrow(value: Any, name: str) -> Array:
+def _spark_vectors(column: Any, name: str, check_size: Callable[[int], None]) -> Array:
+    """Spark ML's struct. A row is dense, or has a size and the indices of its values."""
+    if column.null_count:
+        raise _null_row(name, _first_null(column.combine_chunks()))
+    kinds, sizes, indices, values = column.flatten()
+    dense = np.asarray(kinds) == 1
+    if dense.all():
+        return _arrow_lists(values, name)
+    indices, values = indices.combine_chunks(), values.combine_chunks()
+    counts, places = _lengths(values), np.asarray(indices.filter(~dense).flatten())
+    dim = _common_length(np.where(dense, counts, np.asarray(sizes.fill_null(0))), name)
+    if (_lengths(indices) != counts)[~dense].any() or not ((places >= 0) & (places < dim)).all():
+        raise ValueError(f"{name} has a sparse row whose indices do not match its values or its size")
+    check_size(8 * len(column) * dim)
+    matrix = np.zeros((len(column), dim))
+    matrix[dense] = np.asarray(values.filter(dense).flatten()).reshape(dense.sum(), dim)
+    matrix[np.repeat(np.flatnonzero(~dense), counts[~dense]), places] = np.asarray(values.filter(~dense).flatten())
+    return matrix
+
+
+def from_arrow(value: Any, name: str, check_size: Callable[[int], None] = lambda nbytes: None) -> Array:
+    """check_size: is given the bytes that sparse rows would fill, before they do."""
     arrow = sys.modules["pyarrow"]
     if isinstance(value, arrow.Table | arrow.RecordBatch):
         titled = zip(value.schema.names, value.columns, strict=True)
-        return _side_by_side([(title, from_arrow(part, f"{name} column {title!r}")) for title, part in titled], name)
+        columns = [(title, from_arrow(part, f"{name} column {title!r}", check_size)) for title, part in titled]
+        return _side_by_side(columns, name)
     if isinstance(value, arrow.Scalar) and is_arrow_list(value.type):
         vector: Array = from_arrow(arrow.repeat(value, 1), name)[0]
         return vector
     if not isinstance(value, arrow.Array | arrow.ChunkedArray):
         return np.asarray(value)
+    column = arrow.chunked_array([value]) if isinstance(value, arrow.Array) else value
     if is_arrow_list(value.type):
-        return _arrow_lists(arrow.chunked_array([value]) if isinstance(value, arrow.Array) else value, name)
+        return _arrow_lists(column, name)
+    if is_spark_vector(value.type):
+        return _spark_vectors(column, name, check_size)
     if value.null_count:
         raise ValueError(f"{name} has a null in row {_first_null(value)}")
     return np.asarray(value)
@@ -155,7 +193,7 @@ def _from_polars(value: Any, name: str) -> Array:
     return flat.reshape(len(value), dim, *flat.shape[1:])
 
 
-_CONVERTERS = {"pyarrow": from_arrow, "pandas": _from_pandas, "polars": _from_polars}
+_CONVERTERS: dict[str, Callable[..., Array]] = {"pyarrow": from_arrow, "pandas": _from_pandas, "polars": _from_polars}
 
 
 def from_column(value: Any, name: str) -> Any:

@@ -1,83 +1,53 @@
-"""Reading vectors from files. Each format's module is imported when a file of that format is met."""
+"""Reading vectors from files. Each format's module is imported when a file of that format is met.
+
+One rule holds for all: a file has one reading that accounts for all of it, or it gets a message that names the cause
+and what settles it. That is a warning where one reading is customary, and otherwise an error.
+"""
 
 import importlib
 import os
-import stat
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias, overload
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias, overload
 
 import numpy as np
 
 from .._errors import FormatError
 from .._inputs.dtypes import Array, for_users
-from .contents import Contents, Request
+from .contents import Column, Found, Request
+from .formats import FORMATS, format_of
+from .shards import files_of, joined
+from .tables import pick_labels
 
 Path: TypeAlias = str | os.PathLike[str]
 Key: TypeAlias = str | Sequence[str] | None
-
-_BY_MAGIC = {
-    b"\x93NUMPY": "npy",
-    b"PK\x03\x04": "npz",
-    b"PAR1\x15": "parquet",
-    b"\x89HDF\r\n\x1a\n": "hdf5",
-}
-_BY_SUFFIX = {
-    suffix: module
-    for module, suffixes in {
-        "npy": ".npy",
-        "npz": ".npz",
-        "safetensors": ".safetensors",
-        "parquet": ".parquet .pq",
-        "hdf5": ".hdf5 .h5 .hdf",
-        "vecs": ".fvecs .ivecs .bvecs",
-        "bins": ".fbin .f16bin .u8bin .i8bin .ibin",
-        "faiss": ".faiss .index",
-        "json_lines": ".jsonl .ndjson .json",
-    }.items()
-    for suffix in suffixes.split()
-}
+Labelled: TypeAlias = tuple[Array, list[Any] | None]
 
 
-def _start_of(path: str) -> bytes:
-    # Opening a pipe could wait for ever, and what is read from it to tell its format would be lost.
-    mode = os.stat(path).st_mode
-    if not stat.S_ISREG(mode):
-        raise (IsADirectoryError if stat.S_ISDIR(mode) else OSError)(f"{path} is not a regular file")
-    with open(path, "rb") as file:
-        return file.read(16)
+class Contents(NamedTuple):
+    vectors: Array
+    labels: Column | None
+    metric: str | None  # where the file says; it may be one that cannot be searched by
+    columns: Mapping[str, list[Any]]  # all of a table's but the vectors, by dotted name. Delimited text gives strings.
+    format: str  # for people to read
 
 
-def is_saved_index(path: str) -> bool:
-    from .._file_format import MAGIC
-
-    return _start_of(path).startswith(MAGIC)
-
-
-def _format_of(request: Request) -> str:
-    start, named = _start_of(request.path), _BY_SUFFIX.get(request.suffix)
-    if not start:
-        raise FormatError("the file is empty")
-    if is_saved_index(request.path):
-        raise FormatError("this is a saved index; open it with simsearch.Index.load")
-    if start.startswith(b"version https://"):
-        raise FormatError("this is a Git LFS pointer; fetch the file itself with `git lfs pull`")
-    if start.startswith(b"\x1f\x8b") and request.path.lower().endswith(".gz") and named not in (None, "json_lines"):
-        raise FormatError(f"only text is read gzipped; unpack this {request.suffix} file with `gunzip`")
-    if named in ("vecs", "bins"):  # these begin with a count, which may look like anything
-        return named
-    for magic, module in _BY_MAGIC.items():
-        if start.startswith(magic):
-            return module
-    if start[:1] == b"I" and start[:4].isalnum() and start[6:8] == b"\0\0":
-        return "faiss"
-    return named or ("safetensors" if start[4:9] == b"\0\0\0\0{" else "text")
+def _read_file(request: Request, is_shard: bool) -> tuple[str, Found | None]:
+    try:
+        found: Found = importlib.import_module(f".{(reader := format_of(request))}", __name__).read(request)
+        # Spark writes a file even for a partition with no rows, and such a one has no dimension.
+        return reader, None if is_shard and found.vectors.shape[:1] == (0,) else found.checked()
+    except FormatError as error:
+        raise FormatError(f"{request.path}: {error}") from None
 
 
 def read(
     path: Path,
     key: Key = None,
     *,
+    encoding: str | None = None,
     labels: bool = False,
+    columns: bool = False,
     queries: bool = False,
     progress: Callable[[int], None] = lambda rows: None,
 ) -> Contents:
@@ -86,33 +56,57 @@ def read(
         if not isinstance(key, Sequence) or not key or not all(isinstance(name, str) for name in key):
             raise TypeError(f"key must be a name or a list of column names, but got {key!r}")
         key = tuple(key)
-    request = Request(os.fsdecode(path), key, labels, queries, progress)
     try:
-        contents: Contents = importlib.import_module(f".{_format_of(request)}", __name__).read(request)
-        return contents.checked()
-    except FormatError as error:
-        raise FormatError(f"{request.path}: {error}") from None
+        "a".encode("utf-8" if encoding is None else encoding)
+    except LookupError:
+        raise ValueError(f"encoding must name a text encoding, such as 'cp1251', but got {encoding!r}") from None
+    request = Request(
+        os.fsdecode(path), key, encoding, labels, columns, queries, lambda rows: progress(done + rows), {}
+    )
+    files, shards, done = files_of(request.path), {}, 0
+    for file in files:
+        reader, found = _read_file(request._replace(path=file), len(files) > 1)
+        if found:
+            shards[file], done = found, done + len(found.vectors)
+            progress(done)
+    if not shards:
+        raise FormatError(f"{request.path}: none of the {len(files):,} files has a vector")
+    vectors, candidates, metric, others = joined(shards)
+    for message in request.warnings.values():
+        warnings.warn(message, stacklevel=3)
+    return Contents(vectors, pick_labels(candidates) if labels else None, metric, others, FORMATS[reader][0])
 
 
 @overload
-def read_vectors(path: Path, *, key: Key = None, return_labels: Literal[False] = False) -> Array: ...
+def read_vectors(
+    path: Path, *, key: Key = None, encoding: str | None = None, return_labels: Literal[False] = False
+) -> Array: ...
 @overload
-def read_vectors(path: Path, *, key: Key = None, return_labels: Literal[True]) -> tuple[Array, list[Any] | None]: ...
+def read_vectors(
+    path: Path, *, key: Key = None, encoding: str | None = None, return_labels: Literal[True]
+) -> Labelled: ...
 @overload
-def read_vectors(path: Path, *, key: Key = None, return_labels: bool) -> Array | tuple[Array, list[Any] | None]: ...
-def read_vectors(path: Path, *, key: Key = None, return_labels: bool = False) -> Array | tuple[Array, list[Any] | None]:
+def read_vectors(
+    path: Path, *, key: Key = None, encoding: str | None = None, return_labels: bool
+) -> Array | Labelled: ...
+def read_vectors(
+    path: Path, *, key: Key = None, encoding: str | None = None, return_labels: bool = False
+) -> Array | Labelled:
     """The vectors in a file, as a matrix with a row for each. Where the format allows, it is a read-only memory map.
 
-    Reads .npy, .npz, safetensors, Parquet, HDF5, the .fvecs and .fbin families, FAISS flat indexes, word2vec and GloVe
-    text, CSV, TSV and JSON Lines. Binary formats keep their type; text gives float32.
+    Reads .npy, .npz, safetensors, .pt, Parquet, Arrow, HDF5, the .fvecs and .fbin families, FAISS flat indexes,
+    word2vec, GloVe, CSV, TSV, JSON and JSON Lines. Binary formats keep their type; text gives float32.
 
-    key: the column, dataset or tensor to read, where there are several. For a table with a column for each dimension,
-        a list of their names or the prefix that they share.
+    path: a file, or a folder or glob of shards.
+    key: the column, dataset or tensor to read, where there are several, with dots for a nested one. For a table with a
+        column for each dimension: a list of their names, the prefix that they share, or a slice such as "1:".
+    encoding: of text that is not Unicode.
     return_labels: gives (vectors, labels), where labels is a list of the rows' words or ids, or None.
 
-    Raises FormatError, naming the line or row, for a file that is damaged or could be read in two ways.
+    Raises FormatError, naming the line or row, for a file that is damaged or could be read in two ways. Where one of
+    those ways is customary, it is taken, with a warning.
     """
-    vectors, labels, _ = read(path, key, labels=return_labels)
+    vectors, labels, *_ = read(path, key, encoding=encoding, labels=return_labels)
     if not return_labels:
         return for_users(vectors)
     return for_users(vectors), labels.tolist() if isinstance(labels, np.ndarray) else labels

@@ -3,12 +3,12 @@
 import os
 
 from .._errors import FormatError
-from .contents import Contents, Request, mapped
+from .contents import Found, Request, mapped
 
 _DTYPES = {".fbin": "<f4", ".f16bin": "<f2", ".u8bin": "u1", ".i8bin": "i1", ".ibin": "<i4"}
 
 
-def read(request: Request) -> Contents:
+def read(request: Request) -> Found:
     request.refuse_key()
     size = os.path.getsize(request.path)
     if size < 8:
@@ -21,4 +21,4 @@ def read(request: Request) -> Contents:
             f"the shape {shape} in {vectors.dtype} needs {8 + vectors.nbytes:,} bytes, but the file has {size:,}; "
             "does its suffix name the right type?"
         )
-    return Contents(vectors)
+    return Found(vectors)

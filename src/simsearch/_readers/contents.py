@@ -3,43 +3,58 @@
 import contextlib
 import math
 import os
-from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._errors import FormatError
 from .._inputs.dtypes import BFLOAT16, Array, DType
 
+Column: TypeAlias = list[Any] | Array  # a value for each row
+
 
 class Request(NamedTuple):
     path: str
     key: str | tuple[str, ...] | None
+    encoding: str | None
     labels: bool  # whether they are wanted
+    columns: bool  # whether a table's other columns are
     queries: bool  # of a file with both a corpus and queries, which is meant
     progress: Callable[[int], None]  # slow readers call it with the number of rows so far
+    warnings: dict[str, str]  # by their wording, so that each is given once however many lines or shards share it
 
     @property
     def suffix(self) -> str:
-        return os.path.splitext(self.path.lower().removesuffix(".gz"))[1]
+        return suffix_of(self.path)
 
     def refuse_key(self) -> None:
         if self.key is not None:
             raise FormatError(f"the file holds one matrix and no names, so there is no {self.key!r} in it")
 
+    def warn(self, where: str, what: str) -> None:
+        self.warnings.setdefault(what, f"{self.path}: {where} {what}")
 
-class Contents(NamedTuple):
+
+class Found(NamedTuple):
     vectors: Array
-    labels: list[Any] | Array | None = None
+    labels: Mapping[str, Column] = {}  # the columns that could be the labels, best first
     metric: str | None = None  # where the file says; it may be one that cannot be searched by
+    columns: Mapping[str, list[Any]] = {}
 
-    def checked(self) -> "Contents":
+    def checked(self) -> "Found":
         vectors = self.vectors
         if vectors.dtype.kind not in "fiub" and vectors.dtype != BFLOAT16:
             raise FormatError(f"vectors must hold real numbers, but the type here is {vectors.dtype}")
         if vectors.ndim not in (1, 2) or not vectors.shape[-1]:
             raise FormatError(f"vectors must have the shape (rows, dim), but the shape here is {vectors.shape}")
         return self._replace(vectors=vectors if vectors.ndim == 2 else vectors[None])
+
+
+def suffix_of(path: str) -> str:
+    """The one that names the format, before any for compression."""
+    return os.path.splitext(re.sub(r"\.(gz|bz2|xz)$", "", path.lower()))[1]
 
 
 def mapped(path: str, dtype: DType | str, shape: tuple[int, ...], offset: int, order: Literal["C", "F"] = "C") -> Array:
@@ -62,12 +77,3 @@ def parsing(kind: str) -> Iterator[None]:
     except Exception as error:
         cause = " ".join(str(error).split()) or type(error).__name__
         raise FormatError(f"the file is truncated, damaged or not {kind} ({cause})") from None
-
-
-def as_labels(values: Array) -> list[Any] | Array | None:
-    """Labels are integers or text."""
-    if values.dtype.kind in "iu":
-        return values
-    if values.dtype.kind not in "OSUT":
-        return None
-    return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values.tolist()]

@@ -1,76 +1,76 @@
-"""Finds what separates the cells of a table of text, by trying each delimiter on its first lines."""
+"""What separates the cells of a table of text: the delimiter under which most values line up in the first rows."""
 
-import statistics
+from collections import defaultdict
+from typing import NamedTuple
 
 from .._errors import FormatError
-from .cells import SPACES, Row, is_fraction, is_number, is_whole_list, items_of, split_rows, starts_list
-from .lines import Line
+from .cells import LONGEST_ROW, SPACES, QuoteError, Row, is_comment, measured, split_rows
+from .contents import Request
+from .lines import read_lines
+from .tables import FRACTION, WHOLE
 
-DELIMITERS = ("\t", ";", "|", ",", SPACES)  # the first wins a tie
-
-
-def list_length(cell: str, row: Row) -> int:
-    """0 for a cell that is no list."""
-    if is_number(cell) or not (starts_list(cell) or len(row.cells) > 1):
-        return 0
-    items = items_of(cell)
-    numbers = sum(map(is_number, items))
-    if starts_list(cell):
-        return len(items) if 2 * numbers >= len(items) else 0
-    return numbers if numbers == len(items) > 1 else 0
+_DELIMITERS = ("\t", ";", "|", ",", SPACES)  # the first wins a tie
+# Enough to judge columns by their majority, and for the lines that lead up to long vectors.
+_FEWEST_ROWS, _MOST_ROWS, _SAMPLE_CHARACTERS = 24, 1000, 100_000
 
 
-def values_in(row: Row) -> int:
-    return max(sum(map(is_number, row.cells)), *(list_length(cell, row) for cell in row.cells))
+class Sample(NamedTuple):
+    delimiter: str
+    rows: list[Row]
+    usual: list[Row]  # of the rows with values, those of the commonest width
+    lined_up: int  # so many of those each have at least these values, and no other choice covers more
+    values: str
+    has_header: bool  # whether the delimiter splits a line of names above them into as many cells
+    error: FormatError | None  # what ended it early
+
+    def merit(self) -> tuple[int, int]:
+        """Spaces earn nothing by splitting "Apollo 11". Fractions break a tie, as between "0,5 1,5" and "5 1"."""
+        spare = self.delimiter == SPACES and len(self.values) > 1 and WHOLE in self.values[0] + self.values[-1]
+        return self.lined_up * (len(self.values) - spare) * (1 + self.has_header), self.values.count(FRACTION)
 
 
-def without_comments(rows: list[Row]) -> list[Row]:
-    """Unless they have all the values, as when each label is a hashtag or a colour."""
-    others = [row for row in rows if not row.is_comment]
-    return others if any(map(values_in, others)) else rows
+def _sample(request: Request, delimiter: str) -> Sample:
+    rows, headers, count, characters, error = [], set(), 0, 0, None
+    by_shape: dict[tuple[bool, int], list[Row]] = defaultdict(list)
+    try:
+        for (line, text), cells in split_rows(read_lines(request, LONGEST_ROW), delimiter):
+            rows.append(row := measured(line, cells))
+            shape, characters = (not is_comment(cells), len(cells)), characters + len("\n".join(cells))
+            if row.values and (cells[1:] or "," not in text or delimiter == ","):  # "1,2" alone is two values
+                by_shape[shape].append(row)
+            elif shape not in by_shape and delimiter != SPACES and cells[1:] and cells[1][:1] != " ":  # as prose has
+                headers.add(shape)
+            count += shape[0]
+            if count >= _MOST_ROWS or (len(rows) >= _FEWEST_ROWS and characters > _SAMPLE_CHARACTERS):
+                break
+    except QuoteError as caught:
+        error = caught
+    # Lines that start with "#" count only if they have all the values, as when each label is a hashtag or a colour.
+    shape = max(by_shape, key=lambda shape: (shape[0], len(by_shape[shape]), shape[1]), default=(False, 0))
+    longest_first = sorted((row.values for row in by_shape[shape]), key=lambda v: (-len(v), -v.count(FRACTION)))
+    lined_up, values = max(enumerate(longest_first, 1), key=lambda pair: pair[0] * len(pair[1]), default=(0, ""))
+    return Sample(delimiter, rows, by_shape[shape], lined_up, values, shape in headers and len(values) > 1, error)
 
 
-def _has_its_vector_apart(row: Row, delimiter: str) -> bool:
-    """Whether splitting at spaces as well could add only whole numbers, such as an id or the 11 of "Apollo 11"."""
-    lists = [cell for cell in row.cells if list_length(cell, row)]
-    if len(lists) > 1 or values_in(row) < 2:
+def _is_in_doubt(best: Sample, rival: Sample) -> bool:
+    """As "w 1,2,3" is: a word and three values, or "w 1" and two. No other reading puts a fraction in a label."""
+    if best.has_header or best.lined_up != rival.lined_up or len(rival.values) < 2:
         return False
-    words = ",".join(row.cells).split()[1:] if delimiter == "," else []
-    if all(map(is_number, words)) and any("," in word for word in words):
-        return False  # these may be decimal commas
-    rest = [cell for cell in row.cells if (cell not in lists if lists else not is_number(cell))]
-    return not any(is_fraction(word) for cell in rest for word in cell.split())
+    tied = best.merit() == rival.merit() and best.usual[0].cells != rival.usual[0].cells
+    fractions, theirs = best.values.count(FRACTION), rival.values.count(FRACTION)
+    plausible = (
+        theirs > 0 if best.delimiter == SPACES else theirs == fractions and not (theirs and rival.delimiter == SPACES)
+    )
+    return plausible and (tied or abs(len(best.values) - len(rival.values)) == 1)
 
 
-def _merit(rows: list[Row], delimiter: str, failed: bool) -> tuple[bool, bool, float, int]:
-    """Best is to keep bracketed lists whole, then to make a regular table, then to make numbers of the most cells,
-    and then to leave the fewest others."""
-    rows = without_comments(rows)
-    # As in a word list, where a comma or a bar is only one of the words.
-    unsplit = any(len(row.cells) == 1 and sum(map(is_number, row.cells[0].split()[-2:])) == 2 for row in rows)
-    rows = rows[len(rows) // 2 :][-8:]  # clear of titles
-    lists = regular = False
-    if delimiter != SPACES:
-        lists = 2 * sum(any(map(is_whole_list, row.cells)) for row in rows) > len(rows)
-        one_width = not (failed or unsplit) and len({len(row.cells) for row in rows}) == 1
-        regular = one_width and 2 * sum(_has_its_vector_apart(row, delimiter) for row in rows) > len(rows)
-    counts = [*map(values_in, rows), *[0] * failed]
-    others = sum(not is_number(cell) for row in rows for cell in row.cells)
-    return lists, regular, statistics.fmean(counts or [0]), -others
-
-
-def split_sample(sample: list[Line]) -> tuple[str, list[Row]]:
-    choices = []
-    for delimiter in DELIMITERS:
-        occurs = delimiter == SPACES or any(delimiter in text for _, text in sample)
-        # A CSV whose one column is NumPy's lists has no comma.
-        if not occurs and not (delimiter == "," and any(text.endswith(("]", ']"')) for _, text in sample)):
-            continue
-        rows: list[Row] = []
-        failed = False
-        try:
-            rows.extend(split_rows(iter(sample), delimiter))
-        except FormatError:  # which counts against it, but the sample may just end within quotation marks
-            failed = True
-        choices.append((_merit(rows, delimiter, failed), delimiter, rows))
-    return max(choices, key=lambda choice: choice[0])[1:]
+def split_sample(request: Request) -> Sample:
+    samples = [_sample(request, delimiter) for delimiter in _DELIMITERS]
+    best, rival, *_ = sorted(samples, key=Sample.merit, reverse=True)
+    if not best.usual:
+        cause = f"there are no numbers in lines 1 to {best.rows[-1].line}" if best.rows else "the file has no vectors"
+        raise next((sample.error for sample in samples if sample.error), FormatError(cause))
+    if _is_in_doubt(best, rival):
+        doubt = f"is split at {best.delimiter!r}, but {rival.delimiter!r} would give other vectors"
+        request.warn(f"line {best.usual[0].line}", f"{doubt}; a header line, or quoting the labels, settles it")
+    return best

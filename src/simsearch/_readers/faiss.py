@@ -1,50 +1,67 @@
-"""What faiss.write_index writes for a flat index, bare or in an IndexIDMap."""
+"""FAISS's own format for a flat index, bare or in an IndexIDMap."""
 
+import math
+import os
 import struct
-from typing import Any, BinaryIO
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from .._errors import FormatError
-from .contents import Contents, Request, mapped
+from .._inputs.dtypes import Array
+from .contents import Found, Request, mapped
 
-_FLAT = (b"IxFI", b"IxF2", b"IxFl")
-_ID_MAPS = (b"IxMp", b"IxM2")
+FLAT_TAGS = (b"IxFI", b"IxF2", b"IxFl")  # by metric: inner product, L2, and any other
+MAP_TAGS = (b"IxMp", b"IxM2")  # of IndexIDMap and IndexIDMap2
+HEADER = struct.Struct("<iqqq?i")  # after a tag: d, ntotal, two unused numbers, is_trained, the metric
+COUNT = struct.Struct("<Q")  # before the values, and before the ids
 _METRICS = {0: "dot", 1: "l2", 2: "L1", 3: "Linf", 4: "Lp"}
 
 
-def _fields(file: BinaryIO, layout: str) -> tuple[Any, ...]:
-    data = file.read(struct.calcsize(layout))
-    if len(data) < struct.calcsize(layout):
-        raise FormatError(f"the file is truncated: it ends within a FAISS header, at byte {file.tell():,}")
-    return struct.unpack(layout, data)
+class Flat(NamedTuple):
+    tag: bytes
+    metric: int
+    vectors: Array
+    ids: Array | None
 
 
-def _header(file: BinaryIO, kinds: tuple[bytes, ...]) -> tuple[bytes, int, int, int]:
-    (kind,) = _fields(file, "4s")
-    if kind not in kinds:
-        raise FormatError(
-            f"this is not a flat FAISS index: its type is {kind.decode('latin-1')!r}. "
-            "For another type, save index.reconstruct_n(0, index.ntotal) with NumPy"
-        )
-    dim, rows, metric = _fields(file, "<iq17xi")
-    if metric > 1:
-        _fields(file, "<f")  # the metric's parameter
-    return kind, rows, dim, metric
+def parse(data: Array) -> Flat:
+    """Of an array of bytes. The results are views of it."""
+    at = 0
+
+    def take(size: int) -> Array:
+        nonlocal at
+        if (at := at + size) > len(data):
+            raise FormatError(f"the file is truncated: it needs at least {at:,} bytes, but it has {len(data):,}")
+        return data[at - size : at]
+
+    def header(tags: tuple[bytes, ...]) -> tuple[Any, ...]:
+        if (tag := take(4).tobytes()) not in tags:
+            raise FormatError(
+                f"this is not a flat FAISS index: its type is {tag.decode('latin-1')!r}, and approximate ones are not "
+                "read. Save index.reconstruct_n(0, index.ntotal) with NumPy"
+            )
+        dim, rows, _, _, _, metric = HEADER.unpack(take(HEADER.size).tobytes())
+        take(4 if metric > 1 else 0)  # the metric's parameter
+        return tag, rows, dim, metric
+
+    def values(dtype: str, *shape: int) -> Array:
+        (count,) = COUNT.unpack(take(COUNT.size).tobytes())
+        if count != math.prod(shape) or min(shape) < 0 or 0 in shape[1:]:
+            raise FormatError(f"the file is damaged: it has {count:,} values for the shape {shape}")
+        return take(count * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
+
+    tag, rows, dim, metric = header(FLAT_TAGS + MAP_TAGS)
+    if tag in MAP_TAGS:
+        _, rows, dim, metric = header(FLAT_TAGS)
+    return Flat(tag, metric, values("<f4", rows, dim), values("<i8", rows) if tag in MAP_TAGS else None)
 
 
-def read(request: Request) -> Contents:
+def parse_file(path: str) -> Flat:
+    return parse(mapped(path, "u1", (os.path.getsize(path),), 0))
+
+
+def read(request: Request) -> Found:
     request.refuse_key()
-    with open(request.path, "rb") as file:
-        kind, rows, dim, metric = _header(file, _FLAT + _ID_MAPS)
-        if kind in _ID_MAPS:
-            _, rows, dim, metric = _header(file, _FLAT)
-        (values,) = _fields(file, "<Q")
-        if values != rows * dim:
-            raise FormatError(f"the file is damaged: it has {values:,} values for the shape {(rows, dim)}")
-        vectors, ids = mapped(request.path, "<f4", (rows, dim), file.tell()), None
-        if kind in _ID_MAPS:
-            file.seek(vectors.nbytes, 1)
-            (count,) = _fields(file, "<Q")
-            if count != rows:
-                raise FormatError(f"the file is damaged: it has {count:,} ids for {rows:,} vectors")
-            ids = mapped(request.path, "<i8", (rows,), file.tell())
-    return Contents(vectors, ids, _METRICS.get(metric, f"FAISS metric {metric}"))
+    _, metric, vectors, ids = parse_file(request.path)
+    return Found(vectors, {} if ids is None else {"ids": ids}, _METRICS.get(metric, f"FAISS metric {metric}"))

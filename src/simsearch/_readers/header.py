@@ -1,151 +1,88 @@
-"""What comes before the vectors in a table of text: titles, the names of the columns, or word2vec's counts."""
+"""What comes before the vectors in a table of text. A line is passed over only if it could not be one of them."""
 
 import itertools
+import re
 
 from .._errors import FormatError
-from .cells import PADDING, SPACES, Row, holds_values, is_fraction, is_integer, is_missing, is_number, starts_list
-from .names import Kind, is_label_name
+from .cells import EMPTY, MISSING, SPACES, SPOILT, Row, is_comment, starts_list
+from .contents import Request
+from .names import is_label_name
+from .tables import FRACTION, LIST, NUMBER, OTHER, TEXT, WHOLE, sliced
 
 # In columns. People type a vector such as 1, 2, 3, but not a long one.
 _PERHAPS_A_HEADER, _SURELY_A_HEADER = 5, 16
+_CHOICE = "name the columns, or pass key='' (--key) if it is a header and key=':' if it is a vector"
 
 
-def promised_shape(rows: list[Row], suffix: str) -> tuple[int, int, bool] | None:
-    """From a first line `n d`: the number of rows, the dimension, and whether each row starts with a label."""
-    if (
-        not rows
-        or len(rows[0].cells) != 2
-        or not all(c.isascii() and c.isdigit() and len(c) < 16 for c in rows[0].cells)
-    ):
-        return None
-    count, dim = map(int, rows[0].cells)
-    if not 0 < dim < 2**24:
-        return None
-    if len(rows) == 1:
-        return (count, dim, True) if suffix in (".vec", ".w2v") else None
-    first = rows[1].cells
-    if not is_number(first[0]) or (len(first) == dim + 1 and dim > 1):
-        return count, dim, True
-    return (count, dim, False) if len(first) == dim > 2 else None
-
-
-def _is_title(row: Row, places: list[int]) -> bool:
-    """A title may have a year in it. Anything more like a vector is taken for one, so that it is never dropped."""
-    if row.is_comment and not row.cells[0].strip("# "):
-        return len(row.cells) != places[-1] + 1 or not places[0] or not is_number(row.cells[-1])
-    if any(starts_list(cell) or cell.strip(PADDING) == "[]" for cell in row.cells):
-        return False
-    words = sum(not is_number(cell) and not is_missing(cell) for cell in row.cells)
-    cells = [row.cells[place] for place in places if place < len(row.cells)]
-    if row.is_comment and not places[0]:
+def _is_title(row: Row, places: list[int], width: int) -> bool:
+    """places: the vector's. A title may have a year or a version in it, and "#" may be a word."""
+    there = "".join(row.kinds[place : place + 1] for place in places)
+    if is_comment(row.cells) and (not places[0] or (row.cells[0] == "#" and len(row.cells) != width)):
         return True
-    if len(cells) == len(places) and all(is_missing(cell) for cell in cells):
-        return not any(cell.strip(PADDING) for cell in cells)
-    numbers = sum(map(is_number, cells))
-    return words > numbers and (words > 2 or not any(map(is_fraction, cells))) and 2 * numbers < max(2, len(places))
+    if any(map(starts_list, row.cells)) or {*there} & {*LIST}:
+        return False
+    if len(there) == len(places) and not there.strip(EMPTY + MISSING):
+        return MISSING not in there
+    words, numbers = sum(map(row.kinds.count, TEXT + SPOILT)), sum(map(there.count, NUMBER))
+    prose = FRACTION not in there or (words > 2 and len(row.cells) != width)
+    return prose and words > numbers and 2 * numbers < max(2, len(places))
 
 
-def _numbers_columns(row: Row, below: list[Row], places: list[int]) -> bool:
-    """Whether this is the header that pandas writes for columns with no names: 0, 1, 2 and so on."""
-    cells = [cell.strip(PADDING) for cell in row.cells[: row.filled]]
-    if "0" not in cells:
+def _numbers_the_columns(row: Row, below: list[Row], places: list[int], kinds: str, request: Request) -> bool:
+    """Whether this is a header such as pandas' 0, 1, 2, or 400, 410, 420."""
+    numbers = [cell for cell, kind in zip(row.cells, row.kinds, strict=True) if kind in NUMBER + LIST]
+    if not numbers or not all(re.fullmatch("0|-?[1-9][0-9]{0,8}", cell) for cell in numbers):
         return False
-    start = cells.index("0")
-    count = next((i for i, cell in enumerate(cells[start:]) if cell != str(i)), len(cells) - start)
-    others = cells[:start] + cells[start + count :]
-    if any(map(is_number, others)):
+    count, steps = len(numbers), {int(after) - int(before) for before, after in itertools.pairwise(numbers)}
+    values = "".join(later.kinds[place] for later in below for place in places if place < len(later.cells))
+    from_zero, above_fractions = numbers[0] == "0" and steps <= {1}, 2 * values.count(FRACTION) > len(values)
+    if not from_zero and not (count > 2 and len(steps) == 1 and min(steps) > 0 and above_fractions):
         return False
-    if any(is_label_name(cell) for cell in others) or any(
-        not is_missing(cells[p]) and not is_number(cells[p]) for p in places if p < len(cells)
-    ):
+    if kinds[places[0]] in LIST or any(map(is_label_name, row.cells[: len(row.kinds.rstrip(EMPTY))])):
         return True
-    values = [cell for later in below for cell in later.cells[start : start + count]]
-    fractions = sum(map(is_fraction, values))
-    if count > 2 and 2 * fractions > len(values):
-        return True
-    if not values or (count <= 3 and fractions < len(values)) or values[0].strip(PADDING) == str(count):
+    if request.key is not None or (above_fractions and count >= _SURELY_A_HEADER):
+        return not sliced(request.key, len(kinds))  # columns that are asked for by name have a header
+    if not values or (from_zero and str(count) in below[0].cells[:2]):  # it is the only row, or the count goes on
         return False
-    raise FormatError(
-        f"line {row.line} counts from 0, so it could be a header or a vector; "
-        "name the columns, or if it is a vector write its 0 as 0.0"
-    )
+    is_header = from_zero and ((above_fractions and count > 2) or any(row.kinds[p : p + 1] == TEXT for p in places))
+    if not is_header and (count > 3 or not values.strip(FRACTION) if from_zero else count >= _PERHAPS_A_HEADER):
+        raise FormatError(f"line {row.line} counts from {numbers[0]}, so it could be a header or a vector; {_CHOICE}")
+    request.warn(f"line {row.line}", f"counts up, and is read as a {'header' if is_header else 'vector'}; {_CHOICE}")
+    return is_header
 
 
-def _steps_evenly(row: Row, below: list[Row], places: list[int]) -> bool:
-    """Whether this is a header of other whole numbers, such as 1, 2, 3 or 400, 410, 420, above fractions."""
-    if len(places) < 3 or len(row.cells) <= places[-1]:
-        return False
-    # A column of row numbers has a name, or none.
-    places = [place for place in places if place or not is_label_name(row.cells[0].strip(PADDING))]
-    cells = [row.cells[place].strip(PADDING) for place in places]
-    if not all(is_integer(cell) and cell.isascii() and len(cell) < 10 for cell in cells):
-        return False
-    steps = {int(after) - int(before) for before, after in itertools.pairwise(cells)}
-    values = [later.cells[place] for later in below for place in places if place < len(later.cells)]
-    if len(steps) > 1 or min(steps) < 1 or 2 * sum(map(is_fraction, values)) <= len(values):
-        return False
-    labelled = any(is_label_name(cell.strip(PADDING)) for cell in row.cells[: row.filled])
-    if labelled or len(cells) >= _SURELY_A_HEADER:
-        return True
-    if len(cells) < _PERHAPS_A_HEADER:
-        return False
-    raise FormatError(
-        f"line {row.line} counts from {cells[0]}, so it could be a header or a vector; "
-        f"name the columns, or if it is a vector write its {cells[0]} as {cells[0]}.0"
-    )
-
-
-def _names(row: Row, kinds: list[Kind], delimiter: str, row_names: bool = False) -> list[str] | None:
-    """A name for each column, if the row has as many. row_names: whether the first column could be R's."""
-    names = [cell.strip(PADDING) for cell in row.cells[: row.filled]]
-    if row.is_comment and (names[0] != "#" or delimiter == SPACES):  # as np.savetxt writes it
+def _names(row: Row, kinds: str, delimiter: str, row_names: bool) -> list[str]:
+    """One for each column, if the row has as many. row_names: whether the first column could be R's."""
+    names, used = row.cells[: len(row.kinds.rstrip(EMPTY))], len(kinds.rstrip(OTHER))
+    if is_comment(names) and (names[0] != "#" or delimiter == SPACES):  # as np.savetxt writes it
         names = [names[0].lstrip("# "), *names[1:]] if names[0] != "#" else names[1:]
-    used = max(place for place, kind in enumerate(kinds) if kind is not Kind.OTHER) + 1
-    if row_names and len(names) == used - 1 > 1 and all(names) and not is_label_name(names[0]):
-        names.insert(0, "")  # R has no name for the row names
-    if not used <= len(names) <= len(kinds) or 2 * sum(map(bool, names)) < used:
-        return None
-    return names + [""] * (len(kinds) - len(names))
+    elif (
+        row_names
+        and len(names) == used - 1 > 1
+        and all(names)
+        and not is_label_name(names[0])
+        and (kinds[0] == TEXT or " " not in "".join(names))
+    ):
+        names = ["", *names]  # R has no name for the row names
+    return names if used <= len(names) <= len(kinds) and 2 * sum(map(bool, names)) >= used else []
 
 
-def _is_plain_header(row: Row, kinds: list[Kind], delimiter: str) -> bool:
-    """One word for each column, which a title would not have."""
-    words = delimiter != SPACES and len(kinds) > 1 and not any(" " in cell.strip(PADDING) for cell in row.cells)
-    return words and not row.is_comment and _names(row, kinds, delimiter) is not None
-
-
-def find_header(rows: list[Row], kinds: list[Kind], delimiter: str) -> tuple[Row | None, int]:
-    """The names of the columns, if there are any, and the line at which the vectors start."""
-    lists = [place for place, kind in enumerate(kinds) if kind is Kind.LIST]
-    places = lists or [place for place, kind in enumerate(kinds) if kind is Kind.NUMBER] or [len(kinds) - 1]
-    titles: list[Row] = []
-    for number, row in enumerate(rows):
-        below = rows[number + 1 :]
-        if lists:
-            cells = [row.cells[place].strip(PADDING) for place in lists if place < len(row.cells)]
-            if not titles and cells == ["0"]:  # what pandas calls a Series with no name
-                titles = [row]
-                break
-            if any(map(holds_values, cells)):
-                break
-        elif not any(_is_plain_header(title, kinds, delimiter) for title in titles) and (
-            _numbers_columns(row, below, places) or _steps_evenly(row, below, places)
-        ):
-            titles = [row]
-            break
-        if not _is_title(row, places):
-            break
-        titles.append(row)
+def find_header(rows: list[Row], kinds: str, delimiter: str, request: Request) -> tuple[list[str], Row | None]:
+    """The names of the columns, if there are any, and the last row before the vectors."""
+    sought = LIST if {*kinds} & {*LIST} else NUMBER
+    places = [place for place, kind in enumerate(kinds) if kind in sought] or [len(kinds) - 1]
+    titles = list(itertools.takewhile(lambda row: _is_title(row, places, len(kinds)), rows))
+    rest = [row for row in rows[len(titles) :] if row.values]
+    numbered = kinds[0] == WHOLE and len({row.cells[0] for row in rest[1:]}) == len(rest[1:])
+    row_names = delimiter != SPACES and (kinds[0] == TEXT or numbered)
     # Between spaces, the words of a title cannot be told from names, unless nothing follows them but vectors.
-    candidates = titles[-1:] if delimiter == SPACES or len(kinds) == 1 else sorted(titles, key=lambda t: t.is_comment)
-    firsts = [row.cells[0].strip(PADDING) for row in rows[len(titles) :]]
-    row_names = kinds[0] is Kind.TEXT or (len(set(firsts)) == len(firsts) and not any(map(is_fraction, firsts)))
-    for title in candidates:
-        if names := _names(title, kinds, delimiter, row_names and delimiter != SPACES and not title.is_comment):
-            return Row(title.line, names), title.line + 1
-    if not titles:
-        return None, 1
-    last = titles[-1]
-    if delimiter != SPACES and not last.is_comment and last.filled > 1 and not any(" " in cell for cell in last.cells):
-        raise FormatError(f"line {last.line} names {last.filled} columns, but the lines below have {len(kinds)}")
-    return None, last.line + 1
+    loose = delimiter == SPACES or len(kinds) == 1
+    candidates = titles[-1:] if loose else sorted(titles, key=lambda title: is_comment(title.cells))
+    named = ((names, row) for row in candidates if (names := _names(row, kinds, delimiter, row_names)))
+    names, last = next(named, ([], titles[-1] if titles else None))
+    plain = last and not loose and not is_comment(last.cells) and " " not in "".join(last.cells)  # so it is no title
+    if rest and not (plain and names) and _numbers_the_columns(rest[0], rest[1:], places, kinds, request):
+        names, last, plain = _names(rest[0], kinds, delimiter, row_names), rest[0], True
+    if last and plain and not names and (count := len(last.kinds.rstrip(EMPTY))) > 1:
+        raise FormatError(f"line {last.line} names {count} columns, but the lines below have {len(kinds)}")
+    return names, last

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._errors import FormatError
 from .._inputs.dtypes import DType
-from .contents import Contents, Request, mapped, parsing
+from .contents import Found, Request, mapped, parsing
 
 
 class Header(NamedTuple):
@@ -27,9 +27,9 @@ def read_header(file: IO[bytes]) -> Header:
     return Header(shape, "F" if fortran else "C", dtype, file.tell())
 
 
-def read(request: Request) -> Contents:
+def read(request: Request) -> Found:
     request.refuse_key()
     with open(request.path, "rb") as file, parsing("a .npy file"):
         header = read_header(file)
     header.refuse_objects()
-    return Contents(mapped(request.path, header.dtype, header.shape, header.size, header.order))
+    return Found(mapped(request.path, header.dtype, header.shape, header.size, header.order))

@@ -8,9 +8,10 @@ import numpy as np
 
 from .._errors import FormatError
 from .._inputs.dtypes import Array
-from .contents import Contents, Request, as_labels, mapped, parsing
-from .names import pick_array, pick_label_array
+from .arrays import as_labels, pick_array, pick_label_array
+from .contents import Found, Request, mapped, parsing
 from .npy import Header, read_header
+from .packing import check_array_size
 
 _LOCAL_HEADER = struct.Struct("<26xHH")  # the lengths of the name and of the extra field, which follow
 
@@ -21,6 +22,7 @@ def _array(path: str, archive: zipfile.ZipFile, name: str, header: Header) -> Ar
     if header.size + math.prod(header.shape) * header.dtype.itemsize != member.file_size:
         raise FormatError(f"{name!r} is damaged: its size does not match its shape, {header.shape}")
     if member.compress_type != zipfile.ZIP_STORED:
+        check_array_size(member.file_size, path)
         with archive.open(member) as file:
             array: Array = np.lib.format.read_array(file, allow_pickle=False)
         return array
@@ -30,7 +32,7 @@ def _array(path: str, archive: zipfile.ZipFile, name: str, header: Header) -> Ar
     return mapped(path, header.dtype, header.shape, start + header.size, header.order)
 
 
-def read(request: Request) -> Contents:
+def read(request: Request) -> Found:
     with parsing("a .npz file"), zipfile.ZipFile(request.path) as archive:
         headers = {}
         for member in archive.namelist():
@@ -42,7 +44,7 @@ def read(request: Request) -> Contents:
         shapes = {name: header.shape for name, header in headers.items()}
         name = pick_array(shapes, request)
         vectors = _array(request.path, archive, name, headers[name])
-        label = pick_label_array(shapes, name) if request.labels else None
+        label = pick_label_array(shapes, name, request)
         if label is None or headers[label].dtype.hasobject:
-            return Contents(vectors)
-        return Contents(vectors, as_labels(_array(request.path, archive, label, headers[label])))
+            return Found(vectors)
+        return Found(vectors, as_labels(label, _array(request.path, archive, label, headers[label])))

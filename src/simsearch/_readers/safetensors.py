@@ -8,8 +8,8 @@ import numpy as np
 
 from .._errors import FormatError
 from .._inputs.dtypes import BFLOAT16, Array, DType
-from .contents import Contents, Request, as_labels, mapped, parsing
-from .names import pick_array, pick_label_array
+from .arrays import as_labels, pick_array, pick_label_array
+from .contents import Found, Request, mapped, parsing
 
 _DTYPES: dict[str, DType] = {
     "BF16": BFLOAT16,
@@ -20,7 +20,7 @@ _DTYPES: dict[str, DType] = {
 _MOST_HEADER_BYTES = 100_000_000  # the format's own limit
 
 
-def read(request: Request) -> Contents:
+def read(request: Request) -> Found:
     size = os.path.getsize(request.path)
     with open(request.path, "rb") as file, parsing("safetensors"):
         length = int.from_bytes(file.read(8), "little")
@@ -43,5 +43,5 @@ def read(request: Request) -> Contents:
             return values
 
         name = pick_array(shapes, request)
-        label = pick_label_array(shapes, name) if request.labels else None
-        return Contents(array(name), None if label is None else as_labels(array(label)))
+        label = pick_label_array(shapes, name, request)
+        return Found(array(name), {} if label is None else as_labels(label, array(label)))

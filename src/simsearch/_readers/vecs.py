@@ -5,13 +5,13 @@ import os
 import numpy as np
 
 from .._errors import FormatError
-from .contents import Contents, Request, mapped
+from .contents import Found, Request, mapped
 
 _DTYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 _CHECKED_ROWS = 1 << 16
 
 
-def read(request: Request) -> Contents:
+def read(request: Request) -> Found:
     request.refuse_key()
     dtype, size = np.dtype(_DTYPES[request.suffix]), os.path.getsize(request.path)
     with open(request.path, "rb") as file:
@@ -32,4 +32,4 @@ def read(request: Request) -> Contents:
             raise FormatError(f"row {row} has dimension {dims[row]}, but row 0 has dimension {dim}")
     if rest:
         raise FormatError(f"the file is truncated: row {count} has {rest:,} of the {pitch:,} bytes of a row")
-    return Contents(rows[:, start:])
+    return Found(rows[:, start:])
