@@ -37,13 +37,15 @@ class SideBySide(RuleBasedStateMachine):
     @initialize(
         d=st.sampled_from([1, 3, 16, 33]),
         metric=st.sampled_from([ours.METRIC_L2, ours.METRIC_INNER_PRODUCT]),
-        description=st.sampled_from(["Flat", "IDMap,Flat", "IDMap2,Flat"]),
+        description=st.sampled_from(["IDMap2,Flat", "Flat", "IDMap,Flat"]),
         whole=st.booleans(),
+        count=st.sampled_from([30, 0]),
     )
-    def start(self, d, metric, description, whole):
+    def start(self, d, metric, description, whole, count):
         self.d, self.metric, self.description, self.whole = d, metric, description, whole
         self.slack, self.alive = 1e-5 * (d + 4), []
         self.indexes = self.new()
+        self.fill(self.indexes, d, np.arange(count) % 13)
 
     def new(self):
         return [faiss.index_factory(self.d, self.description, self.metric) for faiss in BOTH]
@@ -116,7 +118,7 @@ class SideBySide(RuleBasedStateMachine):
                 for faiss, index in zip(BOTH, self.indexes, strict=True)
             ]
 
-    @rule(seed=SEEDS, count=st.sampled_from([0, 1, 3, 25]), k=st.integers(1, 60), recipe=st.none() | SELECTORS)
+    @rule(seed=SEEDS, count=st.sampled_from([1, 3, 25, 0]), k=st.integers(1, 60), recipe=st.none() | SELECTORS)
     def search(self, seed, count, k, recipe):
         queries = self.rows(seed, count)
         (scores, ids), (their_scores, their_ids) = self.ask("search", queries, k, recipe)
@@ -139,8 +141,10 @@ class SideBySide(RuleBasedStateMachine):
                 extra.append(score)
         return extra, list(their_scores[free])
 
-    @rule(seed=SEEDS, count=st.sampled_from([0, 1, 25]), radius=st.integers(-3, 70), recipe=st.none() | SELECTORS)
-    def range_search(self, seed, count, radius, recipe):
+    @rule(seed=SEEDS, count=st.sampled_from([1, 25, 0]), rank=st.integers(0, 20), recipe=st.none() | SELECTORS)
+    def range_search(self, seed, count, rank, recipe):
+        scores, ids = self.indexes[1].search(self.rows(seed, 1), rank + 1)
+        radius = scores[0, rank] if ids[0, rank] != -1 else rank - 3  # so that a row is on the edge
         found, expected = self.ask("range_search", self.rows(seed, count), radius, recipe)
         assert [part.dtype for part in found] == [np.uint64, np.float32, np.int64]
         assert len(found[0]) == count + 1
@@ -151,7 +155,7 @@ class SideBySide(RuleBasedStateMachine):
             sides = [part[lims[query] : lims[query + 1]] for lims, *parts in (found, expected) for part in parts]
             assert_allclose(np.concatenate(self.unmatched(*sides)), radius, rtol=1e-5, atol=self.slack)
 
-    @rule(key=st.integers(-1, 40), count=st.integers(0, 3), method=st.sampled_from(["", "_n", "_batch"]))
+    @rule(key=st.integers(-1, 15), count=st.integers(0, 3), method=st.sampled_from(["", "_n", "_batch"]))
     def reconstruct(self, key, count, method):
         if self.description == "IDMap,Flat":  # FAISS cannot
             return
@@ -168,13 +172,19 @@ class SideBySide(RuleBasedStateMachine):
             assert_array_equal(mine(*arguments), other(*arguments), strict=True)
 
     @invariant()
+    def a_repeated_id_gives_the_same_row(self):
+        if self.description == "IDMap2,Flat":
+            ids = theirs.vector_to_array(self.indexes[1].id_map)
+            assert_array_equal(*(index.reconstruct_batch(ids) for index in self.indexes))
+
+    @invariant()
     def hold_the_same_rows_and_ids_in_the_same_order(self):
         assert self.indexes[0].ntotal == self.indexes[1].ntotal
         assert_array_equal(ours.serialize_index(self.indexes[0]), theirs.serialize_index(self.indexes[1]), strict=True)
 
 
 TestSideBySide = SideBySide.TestCase
-TestSideBySide.settings = settings(stateful_step_count=30)
+TestSideBySide.settings = settings(max_examples=2 * settings().max_examples, stateful_step_count=30)
 
 
 @pytest.mark.parametrize("description", ["Flat", "IDMap,Flat", "IDMap2,Flat"])
@@ -304,6 +314,20 @@ def test_to_a_gpu_and_back(samples, gpu):
         assert moved.index._rows.device != "cpu"
         for result in (moved.search(queries, 5), ours.index_gpu_to_cpu(moved).search(queries, 5)):
             assert [part.tobytes() for part in result] == [part.tobytes() for part in expected]
+
+
+def test_the_calls_for_gpus_with_the_cpu_standing_in(samples, monkeypatch):
+    monkeypatch.setattr(ours._gpu, "_devices", lambda: ["cpu", "cpu"])
+    corpus, queries = samples
+    resources, config = ours.StandardGpuResources(), ours.GpuIndexFlatConfig()
+    config.device = 1
+    index = ours.GpuIndexFlatIP(resources, 16, config)
+    index.add(corpus)
+    copies = [ours.index_cpu_to_gpu_multiple_py([resources], index, gpus=[1]), ours.index_cpu_to_all_gpus(index)]
+    assert [each.getDevice() for each in (index, *copies)] == [1, 1, 0]
+    index.reset()
+    for each in (*copies, ours.index_gpu_to_cpu(copies[0])):
+        assert_array_equal(each.search(queries, 5)[1], ours.knn(queries, corpus, 5, ours.METRIC_INNER_PRODUCT)[1])
 
 
 def test_a_gpu_that_is_not_there():

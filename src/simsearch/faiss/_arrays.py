@@ -56,7 +56,7 @@ class Int64Vector:
 
     def _extend(self, values: Array) -> None:
         if (size := self._size + len(values)) > len(self._room):
-            self._room = np.concatenate([self._values(), np.empty(max(len(values), self._size // 2), np.int64)])
+            self._room = np.concatenate([self._values(), np.zeros(max(len(values), self._size // 2), np.int64)])
         self._room[self._size : size], self._size = values, size
 
     def _values(self) -> Array:
