@@ -2,8 +2,11 @@
 
 import os
 import random
+import subprocess
+import sys
 import warnings
 
+import fuzz
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -12,16 +15,6 @@ from simsearch import FormatError, read_vectors
 
 ROUNDS = int(os.environ.get("SIMSEARCH_TEST_FUZZ", "200"))
 TEXT = (".vec", ".txt", ".csv", ".tsv", ".jsonl")
-PIECES = [
-    b"\xff" * 8,
-    b"\0" * 4,
-    b"\x7f",
-    b"1e999",
-    b"9" * 30,
-    b"nan",
-    b"null",
-    *(bytes([c]) for c in b'\n\t ,;"[]{}#-.0'),
-]
 
 
 def test_every_truncation(any_file, vectors):
@@ -44,15 +37,6 @@ def test_every_truncation(any_file, vectors):
             assert_array_equal(read.ravel()[:-1], vectors[: len(read)].ravel()[:-1])
         if any_file.suffix == ".vec":
             assert len(read) == len(vectors) or size < len("6 4")
-
-
-def mutated(data, chance):
-    data = bytearray(data)
-    for _ in range(chance.randint(1, 4)):
-        at = chance.randrange(min(len(data), chance.choice([16, 150, len(data)])) or 1)
-        piece = chance.choice([*PIECES, chance.randbytes(1), chance.randbytes(2), b"", data[at : at + 40]])
-        data[at : at + chance.choice([0, len(piece), len(piece), 9])] = piece
-    return bytes(data)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +66,7 @@ def test_a_mutated_file_gives_a_matrix_or_a_format_error(written, name):
     path, chance = written(name), random.Random(name)
     data, refused = path.read_bytes(), 0
     for _ in range(ROUNDS):
-        path.write_bytes(mutated(data, chance))
+        path.write_bytes(fuzz.mutated(data, chance))
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # NumPy's, of an odd header
@@ -95,6 +79,13 @@ def test_a_mutated_file_gives_a_matrix_or_a_format_error(written, name):
         assert len(read.tobytes()) == read.nbytes  # touches every mapped page
         assert labels is None or len(labels) == len(read)
     assert refused > ROUNDS / 4
+
+
+@pytest.mark.optin
+@pytest.mark.skipif("SIMSEARCH_TEST_FUZZ" not in os.environ, reason="SIMSEARCH_TEST_FUZZ switches it on")
+def test_a_mutated_file_takes_little_time_and_memory(any_file):
+    done = subprocess.run([sys.executable, fuzz.__file__, any_file, str(ROUNDS)], capture_output=True, text=True)
+    assert done.returncode == 0, f"status {done.returncode} on the input left in {any_file}\n{done.stderr[-2000:]}"
 
 
 @pytest.mark.parametrize("between", [",", ";", "\t", " "])

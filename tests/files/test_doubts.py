@@ -42,6 +42,7 @@ def test_a_random_table_reads_back_equal_or_gets_a_message(read):
         (lines("{};{}", "|"), "abc"),
         ("name,x,y,z\n" + lines("Python 3.1{},{}", labels="012"), ["Python 3.10", "Python 3.11", "Python 3.12"]),
         (lines("item {},{}", labels="123"), ["item 1", "item 2", "item 3"]),
+        (lines("arXiv:2101.0000{},{}", labels="123"), ["arXiv:2101.00001", "arXiv:2101.00002", "arXiv:2101.00003"]),
         ("```csv\nname,x0,x1,x2\n" + lines("{},{}") + "```\n", "abc"),
         ("COPY public.items (id, embedding) FROM stdin;\n" + lines("{}\t[{}]", labels="123") + "\\.\n", "123"),
         ("3 3\n" + lines("{} {}", " ", "a c"), "a c"),
@@ -88,6 +89,10 @@ def test_other_warnings(read, text, doubt):
         read(text)
 
 
+def test_a_slice_leaves_a_long_header_a_header(read):
+    assert read(",".join(map(str, range(20))) + "\n" + "0.5," * 20, key=":2")[0].tolist() == [[0.5, 0.5]]
+
+
 @pytest.mark.parametrize(
     ("text", "cause", "key", "first"),
     [
@@ -111,6 +116,10 @@ def test_a_refusal_that_key_settles(read, text, cause, key, first):
     [
         (lines("{1}") + "Exported by us\n", "line 4, 'Exported by us', is no vector"),
         ("0.5,1.5,\n" * 20000 + "0.5,1.5,2.5\n", "line 20001 ends at column 3"),
+        ("a\t0.5 oops 1.5\n" + lines("{}\t{}", " "), "line 1: value 2, 'oops'"),
+        ('a,"[NA, 0.5, 1.5]"\n' + lines('{},"[{}]"'), "line 1: value 1, 'NA'"),
+        ("0\t0.5 oops 1.5\n" + lines("{}\t{}", " ", "123"), "line 1: value 2, 'oops'"),
+        ('a,0;1;2\nb,3;4;5\nc,";7;8\n', "line 3 has a quotation mark"),
         ("a b 0.5 1.5\n" + lines("{} {}", " "), "line 1: value 1, 'b'"),
         ("3 3\n17 0.5 1.5\n" + lines("{} {}", " ")[16:], "line 2 ends at column 3"),
     ],

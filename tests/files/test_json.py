@@ -41,6 +41,7 @@ RECORDS = {
     "a constant first": lambda id, row: {"type": "chunk", "source": id, "embedding": row},
     "tags beside it": lambda id, row: {"id": id, "tags": [1, 2, 3], "result": {"embedding": row}},
     "lists within": lambda id, row: {"text": id, "values": row, "metadata": {"id": 7, "box": [0.5, 1.5, 2.5]}},
+    "offsets beside it": lambda id, row: {"id": id, "values": row, "offsets": [[0, 3], [4, 7]]},
     "a matrix of one row": lambda id, row: {"id": id, "embedding": [row]},
 }
 
@@ -72,6 +73,11 @@ def test_lines(read, form):
 def test_one_vector(read, text, row, labels):
     vectors, found = read(text, "a.json")
     assert (vectors.tolist(), found) == ([row], labels)
+
+
+@pytest.mark.parametrize("text", [json.dumps(ROWS, indent=1) + "\n", lines(RECORDS["a batch"])], ids=["one", "lines"])
+def test_comments_and_a_fence(read, text):
+    assert read(f"```json\n// exported\n{text}```\n", "a.json")[0].tolist() == list(ROWS.values())
 
 
 def test_key_reaches_nested_fields_with_dots(read):

@@ -25,6 +25,7 @@ def test_compressed_text(read, pack):
     [
         (lambda: b"99999999999999 16777215\nw 0.5", "a.vec", "line 2 ends at column 2"),
         (lambda: b"99999999999999 16777215\nw \0\0\0\0", "a.bin", "promises 99,999,999,999,999 vectors"),
+        (lambda: b"\x93NUMPY\2\0\xff\xff\xff\xff{", "a.npy", "truncated, damaged"),
         (lambda: gzip.compress(b"\n" * 2**24) * 20, "a.txt.gz", "past the limit of 500 times"),
         (lambda: gzip.compress(b"1" * 2**24) * 20, "a.txt.gz", "past the limit of 500 times"),
         (lambda: gzip.compress(b"[0]\n" * 2**22) * 20, "a.jsonl.gz", "past the limit of 500 times"),

@@ -11,7 +11,7 @@ from .._inputs.dtypes import Array, name_of, widen
 from .._readers.formats import is_saved_index
 from .._readers.shards import files_of
 from .files import open_index, read_file, unpack_labels
-from .formats import Labels, label_at
+from .formats import Labels, for_stdout, label_at
 from .progress import Progress
 
 _SHOWN_LABELS = 3
@@ -25,7 +25,7 @@ def _sample_of(rows: int, dim: int) -> slice:
 def _labels(labels: Labels) -> str:
     if labels is None:
         return "none"
-    first = [ascii(label_at(labels, place))[:40] for place in range(min(len(labels), _SHOWN_LABELS))]
+    first = [for_stdout(repr(label_at(labels, place))[:40]) for place in range(min(len(labels), _SHOWN_LABELS))]
     return ", ".join(first + ["..."] * (len(labels) > _SHOWN_LABELS))
 
 

@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -89,6 +90,11 @@ def as_csv(batch: Batch) -> str:
 def _printable(value: Any) -> str:
     """A label must not break its line, or send commands to the terminal."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(value))
+
+
+def for_stdout(text: str) -> str:
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def as_table(batch: Batch) -> str:

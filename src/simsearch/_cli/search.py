@@ -15,7 +15,7 @@ from .._inputs.checks import check_count
 from .._inputs.dtypes import Array
 from .._readers.formats import is_saved_index
 from .files import add_corpus_options, check_output, choose_metric, open_index, read_file, unpack_labels
-from .formats import FORMATS, Batch, Labels
+from .formats import FORMATS, Batch, Labels, for_stdout
 from .ground_truth import Truth, writer_for
 from .progress import Progress
 
@@ -76,10 +76,9 @@ def _opened(path: str) -> contextlib.AbstractContextManager[BinaryIO]:
 
 def _write_text(texts: Iterator[str], path: str | None, progress: Progress) -> None:
     if path is None:
-        encoding = sys.stdout.encoding or "utf-8"
         for text in texts:
             with progress.cleared():
-                print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+                print(for_stdout(text), end="", flush=True)
     else:
         with _opened(path) as file:
             file.writelines(text.encode(errors="backslashreplace") for text in texts)

@@ -61,7 +61,7 @@ def _lengths(lists: Any) -> Array:
     return lengths
 
 
-def _arrow_lists(column: Any, name: str) -> Array:
+def _arrow_lists(column: Any, name: str, check_size: Callable[[int], None]) -> Array:
     if column.null_count:
         raise _null_row(name, _first_null(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()))
     kind = getattr(column.type, "storage_type", column.type)
@@ -70,6 +70,7 @@ def _arrow_lists(column: Any, name: str) -> Array:
     if dim is None:
         lengths = [_lengths(chunk) for chunk in chunks]
         dim = _common_length(np.concatenate(lengths) if lengths else np.empty(0), name)
+    check_size(4 * len(column) * dim)
     parts: list[Array] = []
     for chunk in chunks:
         values = chunk.flatten()
@@ -89,7 +90,7 @@ def _spark_vectors(column: Any, name: str, check_size: Callable[[int], None]) ->
     kinds, sizes, indices, values = column.flatten()
     dense = np.asarray(kinds) == 1
     if dense.all():
-        return _arrow_lists(values, name)
+        return _arrow_lists(values, name, check_size)
     indices, values = indices.combine_chunks(), values.combine_chunks()
     counts, places = _lengths(values), np.asarray(indices.filter(~dense).flatten())
     dim = _common_length(np.where(dense, counts, np.asarray(sizes.fill_null(0))), name)
@@ -103,7 +104,7 @@ def _spark_vectors(column: Any, name: str, check_size: Callable[[int], None]) ->
 
 
 def from_arrow(value: Any, name: str, check_size: Callable[[int], None] = lambda nbytes: None) -> Array:
-    """check_size: is given the bytes that sparse rows would fill, before they do."""
+    """check_size: is told about how many bytes the rows will take, since sparse ones and views may take far more."""
     arrow = sys.modules["pyarrow"]
     if isinstance(value, arrow.Table | arrow.RecordBatch):
         titled = zip(value.schema.names, value.columns, strict=True)
@@ -116,7 +117,7 @@ def from_arrow(value: Any, name: str, check_size: Callable[[int], None] = lambda
         return np.asarray(value)
     column = arrow.chunked_array([value]) if isinstance(value, arrow.Array) else value
     if is_arrow_list(value.type):
-        return _arrow_lists(column, name)
+        return _arrow_lists(column, name, check_size)
     if is_spark_vector(value.type):
         return _spark_vectors(column, name, check_size)
     if value.null_count:

@@ -8,24 +8,11 @@ import numpy as np
 from .._errors import FormatError
 from .._extras import needs_extra
 from .._inputs.columns import from_arrow, is_arrow_list, is_spark_vector
+from . import tables
 from .contents import Column, Found, Request, parsing
 from .names import is_label_name
 from .packing import check_array_size
-from .tables import (
-    FRACTION,
-    FRACTIONS,
-    LIST,
-    NUMBER,
-    OPAQUE,
-    OTHER,
-    TEXT,
-    WHOLE,
-    WHOLES,
-    Field,
-    label_columns,
-    pick_vector,
-    tells_rows_apart,
-)
+from .tables import FRACTION, FRACTIONS, LIST, NUMBER, OPAQUE, OTHER, TEXT, WHOLE, WHOLES, Field
 
 with needs_extra("parquet", "Reading Parquet or Arrow"):
     import pyarrow
@@ -40,10 +27,8 @@ def _kind(of: Any) -> str:
     if is_spark_vector(of):
         return FRACTIONS
     if is_arrow_list(of):
-        inner = _kind(of.value_type)
-        return {FRACTION: FRACTIONS, WHOLE: WHOLES, TEXT: OTHER}.get(
-            inner, OPAQUE if of.value_type.num_fields else OTHER
-        )
+        others = OPAQUE if of.value_type.num_fields else OTHER
+        return {FRACTION: FRACTIONS, WHOLE: WHOLES}.get(_kind(of.value_type), others)
     if types.is_dictionary(of):
         return _kind(of.value_type)
     if types.is_floating(of) or types.is_integer(of):
@@ -72,7 +57,14 @@ def _open(path: str) -> tuple[Any, Callable[[list[str]], Any]]:
     file = pyarrow.parquet.ParquetFile(source)
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     check_array_size(4 * sum(group.column(n).num_values for group in groups for n in range(group.num_columns)), path)
-    return file.schema_arrow, file.read
+
+    def load(names: list[str]) -> Any:
+        table = file.read(names)
+        if names and len(table) != file.metadata.num_rows:
+            raise FormatError(f"the file is damaged: it has {len(table):,} of its {file.metadata.num_rows:,} rows")
+        return table
+
+    return file.schema_arrow, load
 
 
 def _column(table: Any, field: Field) -> Any:
@@ -91,7 +83,7 @@ def read(request: Request) -> Found:
             TEXT if name in index and kind in NUMBER and not is_label_name(name) else kind
             for name, kind in zip(names, kinds, strict=True)
         )
-        vector = pick_vector(fields, roles, "", request)
+        vector = tables.pick_vector(fields, roles, "", request)
         for place in vector:
             if kinds[place] not in (NUMBER if vector[1:] else NUMBER + LIST):
                 raise FormatError(f"column {names[place]!r} is of type {leaves[place][1]}, not numbers")
@@ -102,11 +94,12 @@ def read(request: Request) -> Found:
 
         parts = columns_at(vector)
         labels: dict[str, Column] = {}
-        for name, place in label_columns(fields, roles, [fields[p] for p in vector]).items() if request.labels else ():
+        candidates = tables.label_columns(fields, roles, [fields[place] for place in vector]) if request.labels else {}
+        for name, place in candidates.items():  # each is read only if those before it are constants
             column = columns_at([place])[name]
             whole = pyarrow.types.is_integer(column.type) and not column.null_count
             labels[name] = np.asarray(column) if whole else column.to_pylist()
-            if len(column) > 1 and tells_rows_apart(name, labels[name]):
+            if len(column) > 1 and tables.tells_rows_apart(name, labels[name]):
                 break
         others = columns_at(sorted({*range(len(fields))} - {*vector})) if request.columns else {}
         try:

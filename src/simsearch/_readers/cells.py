@@ -20,12 +20,12 @@ _SCALAR = re.compile(
     rf"(?P<{WHOLE}>[-+\u2212]?\d+)"
     rf"|(?P<{FRACTION}>[-+\u2212]?(?:(?:\d+(?:\.\d*|,\d+)?|[.,]\d+)(?:e[-+\u2212]?\d+)?|nan|inf|infinity))"
     rf"|(?P<{EMPTY}>)|(?P<{MISSING}>na|n/a|null|none|<na>|\\n|-|\?|#[a-z/0]+[!?]|#n/a)"
-    rf"|(?P<{SPOILT}>[\"'\[(${{€£]*-?\d+\.\d+(?:e[-+]?\d+)?[\"'\])}};,%-]*"  # with punctuation stuck to it
+    rf"|(?P<{SPOILT}>[\"'\[({{]*-?\d+\.\d+(?:e[-+]?\d+)?[\"'\])}};,-]*"  # with punctuation stuck to it
     r"|-?\d{1,3}(?:(?P<mark>[,.'\xa0\u202f])\d{3})+(?!(?P=mark))[.,]\d+|-?\d{1,3}(?: \d{3})+,\d+)",  # or thousands
     re.I | re.A,
 )
 # Every repeat beside another is bounded, so that matching takes linear time.
-_OPENING = r"(?:array\(|tensor\()?[\[({]{1,8}"
+_OPENING = r"(?:array\(|tensor\()?[\[({]{1,8}(?![\[({])"
 _BRACKETED = re.compile(rf"{_OPENING}([^\[\]{{}}]*)[\])}}]{{1,8}}(?:, ?(?:dtype|device|grad_fn)=[^\[\]]{{1,80}}\))?")
 _LIST_START = re.compile(rf"[{PADDING}]*{_OPENING}\s*(?:[-+.\d\]]|np\.|nan)")
 _NUMPY_SCALAR = re.compile(r"np\.\w{1,12}\(|\)")

@@ -69,14 +69,9 @@ def format_of(request: Request) -> str:
     start, named = _start_of(request.path), BY_SUFFIX.get(request.suffix, "text")
     if cause := _match(_NOT_READ, start):
         raise FormatError(cause)
-    if (
-        named not in ("text", "json")
-        and (packer := packer_of(start))
-        and not request.path.lower().endswith(request.suffix)
-    ):
-        raise FormatError(
-            f"only text is read compressed; unpack this {request.suffix} file with `{_UNPACK_WITH[packer]}`"
-        )
+    packer = None if request.path.lower().endswith(request.suffix) else packer_of(start)
+    if packer and named not in ("text", "json"):
+        raise FormatError(f"only text is read compressed; unpack this file with `{_UNPACK_WITH[packer]}`")
     if named in ("vecs", "bins"):  # these begin with a count, which may look like anything
         return named
     if (found := _match(_BY_MAGIC, start) or named) not in ("text", "json"):

@@ -4,13 +4,14 @@ import itertools
 import re
 
 from .._errors import FormatError
-from .cells import EMPTY, MISSING, SPACES, SPOILT, Row, is_comment, starts_list
+from .cells import EMPTY, MISSING, SPACES, SPOILT, Row, is_comment, kind_of, starts_list
 from .contents import Request
 from .names import is_label_name
 from .tables import FRACTION, LIST, NUMBER, OTHER, TEXT, WHOLE, sliced
 
 # In columns. People type a vector such as 1, 2, 3, but not a long one.
 _PERHAPS_A_HEADER, _SURELY_A_HEADER = 5, 16
+_PIECE = re.compile(r"[^\s,;|\[\](){}]+")
 _CHOICE = "name the columns, or pass key='' (--key) if it is a header and key=':' if it is a vector"
 
 
@@ -19,8 +20,11 @@ def _is_title(row: Row, places: list[int], width: int) -> bool:
     there = "".join(row.kinds[place : place + 1] for place in places)
     if is_comment(row.cells) and (not places[0] or (row.cells[0] == "#" and len(row.cells) != width)):
         return True
-    if any(map(starts_list, row.cells)) or {*there} & {*LIST}:
-        return False
+    # Within its cells too, or a list with one bad value would pass for a name.
+    for cells in (row.cells, row.cells[places[0] : places[-1] + 1]):
+        pieces = "".join(map(kind_of, _PIECE.findall(" ".join(cells))))
+        if any(map(starts_list, cells)) or sum(map(pieces.count, NUMBER)) > max(1, pieces.count(TEXT)):
+            return False
     if len(there) == len(places) and not there.strip(EMPTY + MISSING):
         return MISSING not in there
     words, numbers = sum(map(row.kinds.count, TEXT + SPOILT)), sum(map(there.count, NUMBER))
@@ -38,10 +42,13 @@ def _numbers_the_columns(row: Row, below: list[Row], places: list[int], kinds: s
     from_zero, above_fractions = numbers[0] == "0" and steps <= {1}, 2 * values.count(FRACTION) > len(values)
     if not from_zero and not (count > 2 and len(steps) == 1 and min(steps) > 0 and above_fractions):
         return False
-    if kinds[places[0]] in LIST or any(map(is_label_name, row.cells[: len(row.kinds.rstrip(EMPTY))])):
+    if kinds[places[0]] in LIST:  # what pandas calls a Series with no name
+        return row.kinds[places[0] :].startswith(WHOLE)
+    if any(map(is_label_name, row.cells[: len(row.kinds.rstrip(EMPTY))])):
         return True
-    if request.key is not None or (above_fractions and count >= _SURELY_A_HEADER):
-        return not sliced(request.key, len(kinds))  # columns that are asked for by name have a header
+    by_name = request.key is not None and not sliced(request.key, len(kinds))
+    if by_name or request.key == ":" or (above_fractions and count >= _SURELY_A_HEADER):
+        return request.key != ":"
     if not values or (from_zero and str(count) in below[0].cells[:2]):  # it is the only row, or the count goes on
         return False
     is_header = from_zero and ((above_fractions and count > 2) or any(row.kinds[p : p + 1] == TEXT for p in places))
@@ -56,14 +63,8 @@ def _names(row: Row, kinds: str, delimiter: str, row_names: bool) -> list[str]:
     names, used = row.cells[: len(row.kinds.rstrip(EMPTY))], len(kinds.rstrip(OTHER))
     if is_comment(names) and (names[0] != "#" or delimiter == SPACES):  # as np.savetxt writes it
         names = [names[0].lstrip("# "), *names[1:]] if names[0] != "#" else names[1:]
-    elif (
-        row_names
-        and len(names) == used - 1 > 1
-        and all(names)
-        and not is_label_name(names[0])
-        and (kinds[0] == TEXT or " " not in "".join(names))
-    ):
-        names = ["", *names]  # R has no name for the row names
+    elif row_names and len(names) == used - 1 > 1 and all(names) and not is_label_name(names[0]):
+        names = [""] * (kinds[0] == TEXT or " " not in "".join(names)) + names  # R has no name for the row names
     return names if used <= len(names) <= len(kinds) and 2 * sum(map(bool, names)) >= used else []
 
 

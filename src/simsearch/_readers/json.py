@@ -4,6 +4,7 @@ import base64
 import contextlib
 import itertools
 import json
+import re
 from collections import ChainMap
 from collections.abc import Iterator, MutableMapping
 from typing import Any, TypeAlias
@@ -22,6 +23,7 @@ from .tables import FRACTION, FRACTIONS, LIST, NULL, OPAQUE, OTHER, TEXT, WHOLE,
 Record: TypeAlias = MutableMapping[Field, Any]
 
 _LONGEST_VALUE = 1 << 30  # characters. A line or a document is parsed whole.
+_ASIDE = re.compile(r"\s*($|#|//|```)")  # no line of JSON starts so
 _NUMBER_TYPES = {int, float}  # and not bool
 
 
@@ -33,8 +35,9 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _values(request: Request) -> Iterator[tuple[str, Any]]:
     """One for each line or, if the first is only the start of one, for the whole file."""
-    decode, lines = json.JSONDecoder(object_pairs_hook=_object).decode, read_lines(request, _LONGEST_VALUE)
-    for count, (line, text) in enumerate((line, text) for line, text in lines if text.strip()):
+    decode = json.JSONDecoder(object_pairs_hook=_object).decode
+    lines = (line for line in read_lines(request, _LONGEST_VALUE) if not _ASIDE.match(line[1]))
+    for count, (line, text) in enumerate(lines):
         try:
             try:
                 value = decode(text)
@@ -56,8 +59,9 @@ def _is_rows(value: Any) -> bool:
 
 
 def _flat(value: Any, field: Field = (), peek: bool = False) -> dict[Field, Any]:
-    """peek: lets the first of a list of objects, or of lists, stand for them all."""
-    value = value[0] if peek and _is_rows(value) else value
+    """peek: lets the first of a list of objects, or of lists, stand for them all, unless they may be offsets."""
+    if peek and _is_rows(value) and not (field and _kind(value[0]) == WHOLES and not is_vector_name(field[-1])):
+        value = value[0]
     if not isinstance(value, dict) or len(field) >= DEEPEST_FIELD:
         return {field: value}
     if not peek and dict not in map(type, value.values()):  # the same, sooner
@@ -82,7 +86,8 @@ def _records(where: str, record: Record, vector: Field, depth: int = 0) -> Itera
         yield where, record
         return
     items = record.pop(field)
-    paired = {name: it for name, it in record.items() if field == vector and type(it) is list and len(it) == len(items)}
+    beside = (record.maps[0] if isinstance(record, ChainMap) else record) if field == vector else {}
+    paired = {name: it for name, it in beside.items() if type(it) is list and len(it) == len(items)}
     for number, item in enumerate(items):
         inner = ChainMap({name: it[number] for name, it in paired.items()} | _flat(item, field), record)
         yield from _records(f"{where}, item {number + 1}" if items[1:2] else where, inner, vector, depth + 1)

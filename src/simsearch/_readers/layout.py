@@ -15,8 +15,9 @@ from .tables import FRACTION, FRACTIONS, LIST, NUMBER, OTHER, TEXT, WHOLE, WHOLE
 
 _COUNTS = re.compile(r"([0-9]{1,15}) ([1-9][0-9]{0,7})")  # word2vec's: of rows, and of dimensions
 _THOUSANDS = re.compile(r"\s*-?[1-9]\d{0,2},\d{3}\s*")
-# Text that ends, or starts, with a value that some other separator sets apart.
-_JOINED = re.compile(r"[:=,;|\[({]-?\d+[.,]\d+(e[-+]?\d+)?[,;]?$"), re.compile(r"^-?\d+[.,]\d+(e[-+]?\d+)?[,;|\])}]")
+# Text that ends, or starts, with a value that some other separator sets apart. "arXiv:2101.00001" has none.
+_ENDS_IN_A_VALUE = re.compile(r"[:=,;|\[({]-?\d{1,3}[.,]\d+(e[-+]?\d+)?[,;]?$")
+_STARTS_WITH_ONE = re.compile(r"^-?\d+[.,]\d+(e[-+]?\d+)?[,;|\])}]")
 _ENOUGH_ROWS = 8  # for a column of whole numbers to be no accident
 
 
@@ -56,9 +57,8 @@ def _has_decimal_commas(values: list[tuple[int, str]], delimiter: str) -> bool:
 
 
 def _word2vec(rows: list[Row], request: Request) -> Layout | None:
-    if not (counts := _COUNTS.fullmatch(" ".join(rows[0].cells))) or not (
-        rows[1:] or request.suffix in (".vec", ".w2v", ".bin")
-    ):
+    counts = _COUNTS.fullmatch(" ".join(rows[0].cells))
+    if not counts or not (rows[1:] or request.suffix in (".vec", ".w2v", ".bin")):
         return None
     count, dim = map(int, counts.groups())
     labelled = not rows[1:] or any(row.kinds[0] not in NUMBER or len(row.cells) == dim + 1 > 2 for row in rows[1:3])
@@ -76,9 +76,7 @@ def _without_ids(rows: list[Row], vector: list[int], names: list[str], kinds: st
         others, cells = "".join(row.kinds[place] for row in rows for place in rest), [row.cells[end] for row in rows]
         if kinds[end] != WHOLE or others.count(FRACTION) <= 0.8 * len(others) or len(set(cells)) < 2:
             continue
-        choice = (
-            f"key='{rest[0]}:{rest[-1] + 1}' (--key) leaves them out; key='{vector[0]}:{vector[-1] + 1}' keeps them"
-        )
+        choice = f"key='{rest[0]}:{rest[-1] + 1}' (--key) drops them, key='{vector[0]}:{vector[-1] + 1}' keeps them"
         column, ids = repr(names[end]) if names else end + 1, not (names or end) and len(set(cells)) == len(cells) > 2
         if ids and any(cells == list(map(str, range(first, first + len(cells)))) for first in (0, 1)):
             request.warn("column 1", f"has the rows' numbers, which are read as labels: {choice}")
@@ -104,17 +102,13 @@ def _unnamed_vector(rows: list[Row], kinds: str, request: Request) -> list[int]:
         raise FormatError(f"line {rows[0].line} has {'several lists' if lists else 'no vector'}; {choice}")
     if lists and FRACTION in kinds:
         request.warn(f"column {kinds.index(FRACTION) + 1}", f"is not read as part of the list beside it; {choice}")
-    vector = lists or list(range(numbers[0], numbers[-1] + 1))
-    for place, joined in zip((vector[0] - 1, vector[-1] + 1), _JOINED, strict=True):
-        if (
-            0 <= place < len(kinds)
-            and not lists
-            and 2 * sum(bool(joined.search(row.cells[place])) for row in rows) > len(rows)
-        ):
-            raise FormatError(
-                f"line {rows[0].line} has a value joined to text, {rows[0].cells[place][-40:]!r}; {choice}"
-            )
-    return _without_ids(rows, vector, [], kinds, request)
+    if lists:
+        return lists
+    for place, joined in ((numbers[0] - 1, _ENDS_IN_A_VALUE), (numbers[-1] + 1, _STARTS_WITH_ONE)):
+        texts = [row.cells[place] for row in rows if 0 <= place < len(kinds) and joined.search(row.cells[place])]
+        if 2 * len(texts) > len(rows):
+            raise FormatError(f"line {rows[0].line} has a value joined to text, {texts[0][-40:]!r}; {choice}")
+    return _without_ids(rows, list(range(numbers[0], numbers[-1] + 1)), [], kinds, request)
 
 
 def find_layout(request: Request) -> Layout:
@@ -128,10 +122,8 @@ def find_layout(request: Request) -> Layout:
     if above and names:
         names += [""] * (len(kinds) - len(names))
         # A name outweighs a longer list beside it, such as of tokens.
-        short = [is_vector_name(name) and values_in(cell)[1:] for name, cell in zip(names, rows[0].cells, strict=False)]
-        kinds = "".join(
-            WHOLES if kind == TEXT and is_short else kind for kind, is_short in zip(kinds, short, strict=True)
-        )
+        named = {p for p, name in enumerate(names) if is_vector_name(name) and values_in(rows[0].cells[p])[1:]}
+        kinds = "".join(WHOLES if kind == TEXT and place in named else kind for place, kind in enumerate(kinds))
         fields = [(name,) for name in names]
         vector = tables.pick_vector(fields, kinds, f"line {above.line}: ", request)
         labels = tables.label_columns(fields, kinds, [fields[place] for place in vector])

@@ -1,5 +1,6 @@
 """NumPy's .npy."""
 
+import io
 from typing import IO, Literal, NamedTuple
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from .._errors import FormatError
 from .._inputs.dtypes import DType
 from .contents import Found, Request, mapped, parsing
+
+_MOST_HEADER_BYTES = 1 << 14  # NumPy refuses a longer one, but only after it has made room for it
 
 
 class Header(NamedTuple):
@@ -20,7 +23,8 @@ class Header(NamedTuple):
             raise FormatError("the array holds pickled objects, which are unsafe to load; save np.stack(rows) instead")
 
 
-def read_header(file: IO[bytes]) -> Header:
+def read_header(source: IO[bytes]) -> Header:
+    file = io.BytesIO(source.read(_MOST_HEADER_BYTES))
     major, _ = np.lib.format.read_magic(file)
     parse = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
     shape, fortran, dtype = parse(file)

@@ -103,6 +103,7 @@ def label_columns(fields: Sequence[Field], kinds: str, vector: Sequence[Field]) 
     taken, around, ranked = set(vector), {vector[0][:depth] for depth in range(len(vector[0]))}, []
     for place, field in enumerate(fields):
         if field not in taken and field[:-1] in around and kinds[place] in TEXT + NUMBER:
+            taken.add(field)
             name, match = field[-1], known.LABEL_NAME.fullmatch(field[-1])
             callers_own = name == "custom_id" and vector[0][1:]  # in OpenAI's batches, "id" is the service's
             tests = callers_own, match and match[1], match, kinds[place] == TEXT, known.ASIDE_NAME.fullmatch(name)
