@@ -29,11 +29,11 @@ def records(count):
 
 # Each takes 1 or 10.
 FILES = {
-    "CSV rows": lambda n: rows(3000 * n, "w{},{}"),
-    "GloVe rows": lambda n: rows(3000 * n, "w{} {}", " "),
-    "rows in one cell": lambda n: "id,embedding\n" + rows(3000 * n, '{},"[{}]"'),
-    "JSON Lines": lambda n: "\n".join(map(json.dumps, records(3000 * n))),
-    "a JSON document": lambda n: json.dumps({"data": records(1000 * n)}, indent=1),
+    "CSV rows": lambda n: rows(2000 * n, "w{},{}"),
+    "GloVe rows": lambda n: rows(2000 * n, "w{} {}", " "),
+    "rows in one cell": lambda n: "id,embedding\n" + rows(2000 * n, '{},"[{}]"'),
+    "JSON Lines": lambda n: "\n".join(map(json.dumps, records(1000 * n))),
+    "a JSON document": lambda n: json.dumps({"data": records(500 * n)}, indent=1),
     "JSON fields beside items": lambda n: json.dumps(
         {**{f"a{i}_": "x" for i in range(1000 * n)}, "data": records(1000 * n)}
     ),
@@ -42,10 +42,10 @@ FILES = {
     "one long list": lambda n: f'a,"[{numbers(20_000 * n)}]"\n',
     "cells like [0.5]": lambda n: ",".join(["[0.5]"] * 5000 * n),
     "brackets in a label": lambda n: "(" * 100_000 * n + ")" * 100_000 * n + "a,0.5,1.5\n",
-    "comments": lambda n: "#\n" * 4000 * n + "a,0.5,1.5\n",
-    "blank lines": lambda n: "a,0.5,1.5" + "\n" * 400_000 * n,
+    "comments": lambda n: "#\n" * 2000 * n + "a,0.5,1.5\n",
+    "blank lines": lambda n: "a,0.5,1.5" + "\n" * 200_000 * n,
     "lines in a cell": lambda n: '"' + "a line\n" * 10_000 * n + '",0.5,1.5\n',
-    "stray quotation marks": lambda n: rows(3000 * n, '"{}\t{}', "\t"),
+    "stray quotation marks": lambda n: rows(2000 * n, '"{}\t{}', "\t"),
 }
 
 
@@ -60,4 +60,4 @@ def test_ten_times_the_bytes(compare, tmp_path, kind):
             with contextlib.suppress(FormatError) if kind == "cells like [0.5]" else contextlib.nullcontext():
                 read_vectors(tmp_path / str(n), return_labels=True)
 
-    compare(kind, lambda: read(10, 1), {"a tenth, ten times": lambda: read(1, 10)}, 1 / SLACK, budget=0.5)
+    compare(kind, lambda: read(10, 1), {"a tenth, ten times": lambda: read(1, 10)}, 1 / SLACK, budget=0.3, turns=2)

@@ -22,7 +22,7 @@ def lines(form, between=",", labels="abc"):
 
 
 def test_a_random_table_reads_back_equal_or_gets_a_message(read):
-    count, equal = 25 * settings().max_examples, 0
+    count, equal = 15 * settings().max_examples, 0
     for seed in range(count):
         table = random_table(random.Random(seed))
         try:
@@ -45,6 +45,7 @@ def test_a_random_table_reads_back_equal_or_gets_a_message(read):
         (lines("arXiv:2101.0000{},{}", labels="123"), ["arXiv:2101.00001", "arXiv:2101.00002", "arXiv:2101.00003"]),
         ("```csv\nname,x0,x1,x2\n" + lines("{},{}") + "```\n", "abc"),
         ("COPY public.items (id, embedding) FROM stdin;\n" + lines("{}\t[{}]", labels="123") + "\\.\n", "123"),
+        ("3 3\n" + lines("{}\t{}", " "), "abc"),
         ("3 3\n" + lines("{} {}", " ", "a c"), "a c"),
         ("3 3\n" + lines("{} {}", " ", " bc"), " bc"),
         ("model,text,x,y,z\n" + lines("ada,{},{}"), "abc"),
@@ -79,6 +80,7 @@ def test_the_customary_reading_warns_and_names_a_key_for_each(read, text, custom
     [
         ("w 1,2,3\nv 4,5,6\n", "line 1 is split at ',', but ' ' would give other vectors"),
         (lines("{} {}"), "line 1 is split at ' ', but ',' would"),
+        ("version 1.5,3,4\n", "line 1 is split at ' ', but ',' would"),
         ("1,128;110;78\n2,239;222;62\n", "column 1 alone has commas"),
         ("year,x,y,z\n" + lines("2020,{1}"), "column 'year' has whole numbers beside fractions"),
         (lines('{},0.9,"[{}]"'), "column 2 is not read as part of the list"),

@@ -59,20 +59,21 @@ def _is_in_doubt(best: Sample, rival: Sample) -> bool:
     tied = best.merit() == rival.merit() and best.usual[0].cells != rival.usual[0].cells
     fractions, theirs = best.values.count(FRACTION), rival.values.count(FRACTION)
     as_many = theirs == fractions and not (theirs and rival.delimiter == SPACES)  # but "item 1,0.5,1.5" has one reading
-    plausible = theirs > 0 if best.delimiter == SPACES else as_many
+    halved = fractions > 1 and not theirs  # as a comma would halve each of "0,5 1,5 2,5"
+    plausible = not halved if best.delimiter == SPACES else as_many
     return plausible and (tied or abs(len(best.values) - len(rival.values)) == 1)
 
 
 def split_sample(request: Request) -> Sample:
     samples = [_sample(request, delimiter) for delimiter in _DELIMITERS]
-    best, rival, *_ = sorted(samples, key=Sample.merit, reverse=True)
+    best, *rivals = sorted(samples, key=Sample.merit, reverse=True)
     for sample in samples:  # a stray quotation mark must not hand the choice to a delimiter that makes less of a row
         if sample.error and len(best.values) < max(2, len(sample.values)):
             raise sample.error
     if not best.usual:
         cause = f"there are no numbers in lines 1 to {best.rows[-1].line}" if best.rows else "the file has no vectors"
         raise FormatError(cause)
-    if _is_in_doubt(best, rival):
+    if rival := next((rival for rival in rivals if _is_in_doubt(best, rival)), None):
         doubt = f"is split at {best.delimiter!r}, but {rival.delimiter!r} would give other vectors"
         request.warn(f"line {best.usual[0].line}", f"{doubt}; a header line, or quoting the labels, settles it")
     return best

@@ -20,10 +20,11 @@ def _is_title(row: Row, places: list[int], width: int) -> bool:
     there = "".join(row.kinds[place : place + 1] for place in places)
     if is_comment(row.cells) and (not places[0] or (row.cells[0] == "#" and len(row.cells) != width)):
         return True
-    # Within its cells too, or a list with one bad value would pass for a name.
+    # Within its cells too, or a list with one bad value would pass for a name. A line of two counts is a title.
+    most = 1 if len(row.cells) == width else 2
     for cells in (row.cells, row.cells[places[0] : places[-1] + 1]):
         pieces = "".join(map(kind_of, _PIECE.findall(" ".join(cells))))
-        if any(map(starts_list, cells)) or sum(map(pieces.count, NUMBER)) > max(1, pieces.count(TEXT)):
+        if any(map(starts_list, cells)) or sum(map(pieces.count, NUMBER)) > max(most, pieces.count(TEXT)):
             return False
     if len(there) == len(places) and not there.strip(EMPTY + MISSING):
         return MISSING not in there
@@ -49,10 +50,11 @@ def _numbers_the_columns(row: Row, below: list[Row], places: list[int], kinds: s
     by_name = request.key is not None and not sliced(request.key, len(kinds))
     if by_name or request.key == ":" or (above_fractions and count >= _SURELY_A_HEADER):
         return request.key != ":"
-    if not values or (from_zero and str(count) in below[0].cells[:2]):  # it is the only row, or the count goes on
+    if not values:
         return False
     is_header = from_zero and ((above_fractions and count > 2) or any(row.kinds[p : p + 1] == TEXT for p in places))
-    if not is_header and (count > 3 or not values.strip(FRACTION) if from_zero else count >= _PERHAPS_A_HEADER):
+    odd = (count > 3 and str(count) not in below[0].cells[:2]) or not values.strip(FRACTION)  # for a first vector
+    if not is_header and (odd if from_zero else count >= _PERHAPS_A_HEADER):
         raise FormatError(f"line {row.line} counts from {numbers[0]}, so it could be a header or a vector; {_CHOICE}")
     request.warn(f"line {row.line}", f"counts up, and is read as a {'header' if is_header else 'vector'}; {_CHOICE}")
     return is_header
