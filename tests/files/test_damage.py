@@ -2,8 +2,11 @@
 
 import os
 import random
+import subprocess
+import sys
 import warnings
 
+import fuzz
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -12,16 +15,6 @@ from simsearch import FormatError, read_vectors
 
 ROUNDS = int(os.environ.get("SIMSEARCH_TEST_FUZZ", "200"))
 TEXT = (".vec", ".txt", ".csv", ".tsv", ".jsonl")
-PIECES = [
-    b"\xff" * 8,
-    b"\0" * 4,
-    b"\x7f",
-    b"1e999",
-    b"9" * 30,
-    b"nan",
-    b"null",
-    *(bytes([c]) for c in b'\n\t ,;"[]{}#-.0'),
-]
 
 
 def test_every_truncation(any_file, vectors):
@@ -36,6 +29,8 @@ def test_every_truncation(any_file, vectors):
         # Only a format that states no length can end early unnoticed, and then no value but the last is touched.
         if any_file.suffix == ".fvecs":
             assert size % 20 == 0
+        elif any_file.suffix == ".bin":
+            assert size < len("6 4") or size == len(data) - len("\n")
         else:
             assert any_file.suffix in TEXT
         if data[:size].count(b"\n") > 1 or any_file.suffix == ".fvecs":
@@ -44,18 +39,9 @@ def test_every_truncation(any_file, vectors):
             assert len(read) == len(vectors) or size < len("6 4")
 
 
-def mutated(data, chance):
-    data = bytearray(data)
-    for _ in range(chance.randint(1, 4)):
-        at = chance.randrange(min(len(data), chance.choice([16, 150, len(data)])) or 1)
-        piece = chance.choice([*PIECES, chance.randbytes(1), chance.randbytes(2), b"", data[at : at + 40]])
-        data[at : at + chance.choice([0, len(piece), len(piece), 9])] = piece
-    return bytes(data)
-
-
 @pytest.mark.parametrize(
     "name",
-    # Parquet and HDF5 are parsed by their own libraries, whose crashes would take the test run with them.
+    # Parquet, Arrow and HDF5 are parsed by their own libraries, whose crashes would take the test run with them.
     [
         "a.npy",
         "a.npz",
@@ -71,13 +57,16 @@ def mutated(data, chance):
         "cell.csv",
         "a.tsv",
         "a.jsonl",
+        "a.json",
+        "word2vec.bin",
+        "a.pt",
     ],
 )
 def test_a_mutated_file_gives_a_matrix_or_a_format_error(written, name):
     path, chance = written(name), random.Random(name)
     data, refused = path.read_bytes(), 0
     for _ in range(ROUNDS):
-        path.write_bytes(mutated(data, chance))
+        path.write_bytes(fuzz.mutated(data, chance))
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # NumPy's, of an odd header
@@ -90,6 +79,13 @@ def test_a_mutated_file_gives_a_matrix_or_a_format_error(written, name):
         assert len(read.tobytes()) == read.nbytes  # touches every mapped page
         assert labels is None or len(labels) == len(read)
     assert refused > ROUNDS / 4
+
+
+@pytest.mark.optin
+@pytest.mark.skipif("SIMSEARCH_TEST_FUZZ" not in os.environ, reason="SIMSEARCH_TEST_FUZZ switches it on")
+def test_a_mutated_file_takes_little_time_and_memory(any_file):
+    done = subprocess.run([sys.executable, fuzz.__file__, any_file, str(ROUNDS)], capture_output=True, text=True)
+    assert done.returncode == 0, f"status {done.returncode} on the input left in {any_file}\n{done.stderr[-2000:]}"
 
 
 @pytest.mark.parametrize("between", [",", ";", "\t", " "])

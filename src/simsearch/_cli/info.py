@@ -8,10 +8,13 @@ from .._devices.cpu import cpu
 from .._devices.settings import settings
 from .._errors import DeviceError
 from .._planning import routes
+from .describe import describe_file
+from .files import add_reading_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.add_argument("file", metavar="FILE", nargs="?", help="vectors or a saved index; default: this machine")
+    add_reading_options(parser)
 
 
 def _describe(backend: Vendor) -> list[str]:
@@ -32,8 +35,8 @@ def _describe(backend: Vendor) -> list[str]:
     return lines
 
 
-def run(arguments: argparse.Namespace) -> int:
-    sections = {
+def _describe_machine() -> dict[str, list[str]]:
+    return {
         "version": [__version__],
         "profile": [routes.profile().name],
         "cpu": [
@@ -42,6 +45,10 @@ def run(arguments: argparse.Namespace) -> int:
         ],
         **{vendor: _describe(backend) for vendor, backend in vendors.items()},
     }
+
+
+def run(arguments: argparse.Namespace) -> int:
+    sections = _describe_machine() if arguments.file is None else describe_file(arguments)
     for title, lines in sections.items():
         for i, line in enumerate(lines):
             print(f"{'' if i else title:<9}{line}")
