@@ -74,7 +74,7 @@ template <int kQueries, int kRows, class Query, class Row, class Terms, class Pr
 SS_DEVICE void select(const Batch& batch, Query query, Row row, Terms terms, Product product) {
   const auto own = [&](int i, int first, uint32_t bits) {
     for (uint32_t left = batch.own ? bits : 0; left; left &= left - 1) {
-      const int j = __ffsll(left) - 1;
+      const int j = __ffsll(static_cast<long long>(left)) - 1;
       if (!batch.own_admits(lesser(query(i), batch.count - 1), row(first + j))) bits ^= 1u << j;
     }
     return bits;
