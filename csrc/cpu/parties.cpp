@@ -4,6 +4,7 @@
 #include <map>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 
 #include "buffer.h"
 #include "predicates.h"
@@ -54,15 +55,31 @@ void list_by_key(const Search& search, const Paged& keys, const std::vector<Kin*
     return table[at];
   };
   for (size_t i = 0; i < wanted.size(); ++i) entry_of(wanted[i]->source->a) = {wanted[i]->source->a, int32_t(i)};
-  const int64_t count = search.corpus.count;
+  // A counting sort. Each thread counts a stretch of the slots, and so learns where in each list it writes.
+  const int64_t count = search.corpus.count, stretches = search.team.threads_for(4.0 * count);
+  const int64_t stretch = ceil_div(count, stretches);
   Buffer<int32_t> owners(count);
-  search.team.for_ranges(count, 4, [&](int64_t begin, int64_t end) {
-    for (int64_t slot = begin; slot < end; ++slot)
-      owners[slot] = search.filter.admits(slot) ? entry_of(*keys.at<int64_t>(slot)).second : -1;
+  std::vector<std::vector<int64_t>> places(stretches);
+  const auto each_stretch = [&](const auto& visit) {
+    search.team.for_ranges(stretches, 4.0 * stretch, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        places[i].resize(wanted.size());
+        for (int64_t slot = i * stretch; slot < lesser(count, (i + 1) * stretch); ++slot) visit(slot, places[i]);
+      }
+    });
+  };
+  each_stretch([&](int64_t slot, std::vector<int64_t>& found) {
+    owners[slot] = search.filter.admits(slot) ? entry_of(*keys.at<int64_t>(slot)).second : -1;
+    if (owners[slot] >= 0) ++found[owners[slot]];
   });
-  for (int64_t slot = 0; slot < count; ++slot) {
-    if (owners[slot] >= 0) wanted[owners[slot]]->rows.push_back(slot);
+  for (size_t owner = 0; owner < wanted.size(); ++owner) {
+    int64_t total = 0;
+    for (std::vector<int64_t>& place : places) total += std::exchange(place[owner], total);
+    wanted[owner]->rows.resize(total);
   }
+  each_stretch([&](int64_t slot, std::vector<int64_t>& next) {
+    if (owners[slot] >= 0) wanted[owners[slot]]->rows[next[owners[slot]]++] = slot;
+  });
 }
 
 void count_rows(const Search& search, std::vector<Kin>& all) {

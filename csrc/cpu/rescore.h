@@ -21,7 +21,7 @@ class Cutoffs {
         groups_(groups),
         padded_(packed.padded_count()),
         values_(2 * padded_),
-        last_groups_(groups ? queries : 0, {groups.missing, -kInfinity}) {
+        last_groups_(groups ? queries : 0, {groups.missing, -kInfinity, 0}) {
     for (int i = 0; i < padded_; ++i) {
       values_[i] = kInfinity;
       values_[padded_ + i] = NAN;
@@ -42,18 +42,22 @@ class Cutoffs {
 
   // For one row with this upper bound, which in a search by groups must also be able to beat its group's best.
   float of(int query, int64_t slot, float upper) {
-    if (!groups_) return refresh(query);
+    const float for_all = refresh(query);
+    if (!groups_ || upper < for_all) return for_all;
     GroupCutoff& last = last_groups_[query];  // a group's rows tend to come together
-    if (const int64_t key = groups_.key(slot); key != last.key || !(upper < last.cutoff)) {
-      last = {key, cutoff(metric_, packed_.terms(query), results_.group_threshold(query, key))};
+    const int64_t key = groups_.key(slot);
+    const uint32_t offers = results_.offers(query);
+    if (key != last.key || (offers != last.offers && !(upper < last.cutoff))) {
+      last = {key, cutoff(metric_, packed_.terms(query), results_.group_threshold(query, key)), offers};
     }
-    return greater(last.cutoff, refresh(query));
+    return greater(last.cutoff, for_all);
   }
 
  private:
   struct GroupCutoff {
     int64_t key;
     float cutoff;
+    uint32_t offers;  // that there had been when it was looked up
   };
 
   Metric metric_;

@@ -26,7 +26,9 @@ inline void sort_hits(Hit* hits, int64_t count, Team& team) {
 class SpinLock {
  public:
   void lock() {
-    while (held_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+    for (int tries = 0; held_.load(std::memory_order_relaxed) || held_.exchange(true, std::memory_order_acquire);) {
+      if (++tries > 1000) std::this_thread::yield();
+    }
   }
   void unlock() { held_.store(false, std::memory_order_release); }
 
@@ -47,6 +49,8 @@ class Results {
   // How many it keeps for each query, or 0 if its thresholds never rise.
   virtual int64_t k() const { return 0; }
   int64_t size(int query) const { return states_[query].size; }
+  // How many hits have reached the threshold. Nothing else changes a group's.
+  uint32_t offers(int query) const { return states_[query].offers.load(std::memory_order_relaxed); }
   // The merit that a row of this group must reach too, in a search by groups.
   virtual float group_threshold(int, int64_t) { return -kInfinity; }
 
@@ -54,6 +58,7 @@ class Results {
     if (hit.merit < threshold(query)) return;
     std::lock_guard lock(states_[query].lock);
     add(query, hit, slot);
+    states_[query].offers.store(offers(query) + 1, std::memory_order_relaxed);
   }
 
  protected:
@@ -61,6 +66,7 @@ class Results {
 
   struct State {
     std::atomic<float> threshold{-kInfinity};
+    std::atomic<uint32_t> offers{0};
     SpinLock lock;
     int64_t size = 0;
   };

@@ -1,5 +1,6 @@
 #include "own_filters.h"
 
+#include <algorithm>
 #include <map>
 #include <string_view>
 #include <unordered_map>
@@ -30,21 +31,27 @@ class Image {
   }
 
   int64_t append_program(const Step* program) {
-    std::vector<Step> steps(program, program + step_count(program));
-    for (Step& step : steps) {
-      if (!step.data_bytes()) continue;
-      const auto [copy, is_new] = copies_.try_emplace({step.a, step.data_bytes()});
-      if (is_new) copy->second = append(reinterpret_cast<const void*>(step.a), step.data_bytes());
-      step.a = address(copy->second);
+    steps_.assign(program, program + step_count(program));
+    for (Step& step : steps_) {
+      if (step.data_bytes()) step.a = address(append_once(reinterpret_cast<const void*>(step.a), step.data_bytes()));
     }
-    return append(steps.data(), steps.size() * sizeof(Step));
+    return append(steps_.data(), steps_.size() * sizeof(Step));
   }
 
   std::vector<int64_t> words;
 
  private:
+  // Programs may share their data. A little of it is copied again sooner than it is looked up.
+  int64_t append_once(const void* from, int64_t bytes) {
+    if (bytes <= 256) return append(from, bytes);
+    const auto [copy, is_new] = copies_.try_emplace({from, bytes});
+    if (is_new) copy->second = append(from, bytes);
+    return copy->second;
+  }
+
   int64_t base_;
-  std::map<std::pair<int64_t, int64_t>, int64_t> copies_;
+  std::vector<Step> steps_;
+  std::map<std::pair<const void*, int64_t>, int64_t> copies_;
 };
 
 }  // namespace
@@ -65,7 +72,7 @@ void make_own_masks(const Search& search, const BatchQueries& queries, const Bat
   Trace trace("filters");
   std::vector<const Step*> programs;
   std::vector<int64_t> program_of(queries.count);
-  std::unordered_map<std::string_view, int64_t> numbers;
+  std::unordered_map<std::string_view, int64_t> numbers(queries.count);
   for (int i = 0; i < queries.count; ++i) {
     const Step* program = search.own.of(queries.number(i));
     const std::string_view text(reinterpret_cast<const char*>(program), step_count(program) * sizeof(Step));
@@ -77,7 +84,9 @@ void make_own_masks(const Search& search, const BatchQueries& queries, const Bat
   Image image(batch.own);
   image.append(nullptr, 8 * queries.count);
   const int64_t starts = image.append(nullptr, 8 * programs.size());
-  const int64_t columns = image.append(search.resident.own_keys.data(), 8 * search.resident.own_keys.size());
+  const auto& keys = search.resident.own_keys;
+  const bool reads_keys = std::any_of(keys.begin(), keys.end(), [](const int64_t* column) { return column; });
+  const int64_t columns = reads_keys ? image.address(image.append(keys.data(), 8 * keys.size())) : 0;
   for (size_t i = 0; i < programs.size(); ++i) {
     const int64_t first = image.append_program(programs[i]);
     image.words[starts + i] = image.address(first);
@@ -87,8 +96,8 @@ void make_own_masks(const Search& search, const BatchQueries& queries, const Bat
 
   search.call.upload(const_cast<const uint32_t**>(batch.own), image.words.data(), 8 * image.words.size());
   run_programs(search.call, reinterpret_cast<const Step* const*>(image.address(starts)), int(programs.size()),
-               reinterpret_cast<const int64_t* const*>(image.address(columns)),
-               ceil_div(search.corpus.count, kPredicateRows), reinterpret_cast<uint32_t*>(masks));
+               reinterpret_cast<const int64_t* const*>(columns), ceil_div(search.corpus.count, kPredicateRows),
+               reinterpret_cast<uint32_t*>(masks));
 }
 
 }  // namespace simsearch::gpu

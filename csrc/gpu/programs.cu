@@ -6,12 +6,14 @@
 namespace simsearch::gpu {
 namespace {
 
-// A thread for each program and run of slots. Neighbours share the run, so one load of a key serves a whole wave.
+// A thread for each program and run of slots. Neighbours share what costs most to read: the run's keys, or without
+// `columns` the program.
 __global__ void __launch_bounds__(kBlock) program_kernel(const Step* const* programs, int count,
                                                          const int64_t* const* columns, int64_t runs, uint32_t* masks) {
   constexpr int kWords = kPredicateRows / 32;
-  const int64_t thread = int64_t(blockIdx.x) * kBlock + threadIdx.x, program = thread % count, run = thread / count;
-  if (run >= runs) return;
+  const int64_t thread = int64_t(blockIdx.x) * kBlock + threadIdx.x;
+  if (thread >= count * runs) return;
+  const int64_t program = columns ? thread % count : thread / runs, run = columns ? thread / count : thread % runs;
   const auto keys = [&](int column) {
     return static_cast<const int64_t*>(__builtin_assume_aligned(columns[column] + run * kPredicateRows, 16));
   };

@@ -36,7 +36,7 @@ void scatter_rows(Call& call, const char* rows, const int64_t* places, int64_t c
 
 // programs.cu
 
-// Fills a mask of `runs` times kPredicateRows bits for each program.
+// Fills a mask of `runs` times kPredicateRows bits for each program. `columns` is null if none reads a key.
 void run_programs(Call& call, const Step* const* programs, int count, const int64_t* const* columns, int64_t runs,
                   uint32_t* masks);
 

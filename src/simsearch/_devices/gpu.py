@@ -85,7 +85,7 @@ class Gpu:
                     library, stream = array.library, array.library.stream(number)
                 elif array.library.stream(number) != stream:
                     array.library.wait(number)
-        return Place(self.budget.workspace(lane), stream, threads)
+        return tuple.__new__(Place, (lane.workspace or self.budget.workspace(lane), stream, threads))
 
     def run(self, work: Callable[[Place], T], threads: int, *arrays: Vectors | None, seconds: float = 1.0) -> T:
         """Waits for a turn. `arrays` are the caller's that the work reads."""
@@ -101,32 +101,30 @@ class Gpu:
 
     def _sent(self, queries: Vectors) -> Vectors:
         """Queries stay on the device if it is this one and their library can make the results there."""
-        if isinstance(queries, DeviceArray) and not (self.holds(queries) and queries.library.makes_arrays):
+        if isinstance(queries, DeviceArray) and not (queries.device == self.name and queries.library.makes_arrays):
             return queries.to_host()
         return queries
 
     def _search(
         self,
+        search: Callable[..., T],
         route: Route,
         target: Target,
         selection: Selection,
         queries: Vectors,
-        search: Callable[[Place, Scan], T],
-        needs_vectors: bool = False,
+        *arguments: Any,
     ) -> T:
+        """search(place, scan, *arguments) is one of the module's."""
+
         def work(place: Place) -> T:
             corpus, rows, has_vectors, own_keys, group_keys, _alive = target.on_gpu(self, place, selection)
-            if needs_vectors and not has_vectors:
+            if not has_vectors and search is self.module.score_slots:
                 raise _NoVectorsError
             mask, passing, tag = selection.mask, selection.passing, selection.tag
             own, grouping = selection.own, selection.grouping
             programs, groups, kernel = own and own.programs, grouping and grouping.groups, route.kernel.number
-            return search(
-                place,
-                Scan(
-                    corpus, rows, _operand(queries), kernel, mask, passing, tag, programs, own_keys, groups, group_keys
-                ),
-            )
+            scan = (corpus, rows, _operand(queries), kernel, mask, passing, tag, programs, own_keys, groups, group_keys)
+            return search(place, tuple.__new__(Scan, scan), *arguments)
 
         target.before_gpu(self)
         return self.run(work, route.threads, queries, target.array, seconds=route.seconds)
@@ -135,45 +133,34 @@ class Gpu:
         self, route: Route, target: Target, selection: Selection, queries: Vectors, k: int
     ) -> tuple[Any, Any, int]:
         queries = self._sent(queries)
-        results: list[Any] = []
+        scores = ids = None
 
         def make_results() -> tuple[int, int]:
+            nonlocal scores, ids
             shape = (*queries.shape[:-1], k)
             scores, scores_address = new_output(queries, shape, "float32")
             ids, ids_address = new_output(queries, shape, "int64")
-            results.extend((scores, ids))
             return scores_address, ids_address
 
-        longest = self._search(
-            route, target, selection, queries, lambda place, scan: self.module.top_k(place, scan, k, make_results)
-        )
-        return results[0], results[1], longest
+        longest = self._search(self.module.top_k, route, target, selection, queries, k, make_results)
+        return scores, ids, longest
 
     def within(
         self, route: Route, target: Target, selection: Selection, queries: Vectors, threshold: float, limit: int
     ) -> tuple[Array, Array, Array]:
-        def search(place: Place, scan: Scan) -> tuple[Array, Array, Array]:
-            offsets, scores, ids = self.module.range_search(place, scan, threshold, limit)
-            return offsets, scores, ids
-
-        return self._search(route, target, selection, self._sent(queries), search)
+        search: Callable[..., tuple[Array, Array, Array]] = self.module.range_search
+        return self._search(search, route, target, selection, self._sent(queries), threshold, limit)
 
     def matrix(self, route: Route, target: Target, selection: Selection, queries: Vectors, rows: int) -> Any:
         queries = self._sent(queries)
         out, address = new_output(queries, (*queries.shape[:-1], rows), "float32")
-        self._search(
-            route, target, selection, queries, lambda place, scan: self.module.similarity(place, scan, address)
-        )
+        self._search(self.module.similarity, route, target, selection, queries, address)
         return out
 
     def scores(self, route: Route, target: Target, selection: Selection, queries: Vectors, slots: Array) -> Array:
         out = np.empty((*queries.shape[:-1], slots.shape[-1]), np.float32)
-
-        def search(place: Place, scan: Scan) -> None:
-            self.module.score_slots(place, scan, slots, out)
-
         try:
-            self._search(route, target, selection, self._sent(queries), search, needs_vectors=True)
+            self._search(self.module.score_slots, route, target, selection, self._sent(queries), slots, out)
         except _NoVectorsError:  # the host does all rescoring for such an index
             return cpu.scores(replace(route, kernel=cpu.best_kernel(False)), target, selection, queries, slots)
         return out

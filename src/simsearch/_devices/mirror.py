@@ -85,6 +85,14 @@ def _with_headroom(count: int, outgrown: bool) -> int:
     return count + (count // 4 if outgrown else count // 128) + 64
 
 
+class Level(NamedTuple):
+    """Says that a mirror has all of one state, vectors included, so a search of that has nothing to do first."""
+
+    state: Callable[[], object]  # a weak reference
+    rows: Any
+    adopted: DeviceArray | None
+
+
 class Mirror:
     """Its methods need the lock of the GPU's budget."""
 
@@ -96,6 +104,7 @@ class Mirror:
         self.streams = False  # nothing fits
         self.bring_home: weakref.WeakMethod[Callable[[], None]] | None = None  # while the host has no vectors
         self.adopted: DeviceArray | None = None
+        self.level: Level | None = None  # may be read without the lock
         self._copy: _Copy | None = None
         self._keys: weakref.WeakKeyDictionary[Keys, _Copy] = weakref.WeakKeyDictionary()
         self._of: Contents | None = None
@@ -104,7 +113,7 @@ class Mirror:
         gpu.budget.holders.add(self)
 
     def __del__(self) -> None:
-        self._copy = None
+        self._copy = self.level = None
         self._keys.clear()
         self.gpu.budget.trim()
 
@@ -125,7 +134,7 @@ class Mirror:
         native = self.gpu.module.Mirror.of_device_rows(place, corpus, vectors.view)
         row_bytes = sketch_bytes(contents.dim) + owned * contents.dim * vectors.source.dtype.itemsize
         self._copy, self._of = _Copy(native, contents.slots, row_bytes, contents.slots), contents
-        self.adopted, self.has_vectors = vectors, True
+        self.adopted, self.has_vectors, self.level = vectors, True, None
         self._tell()
 
     def fetch(self, place: Place, first: int, out: Array) -> None:
@@ -139,7 +148,7 @@ class Mirror:
         self.drop()
 
     def drop(self) -> None:
-        self._copy = self._of = self.adopted = self.bring_home = None
+        self.level = self._copy = self._of = self.adopted = self.bring_home = None
         self._keys.clear()
         self.has_vectors = self.streams = False
         self._tell()
@@ -150,7 +159,7 @@ class Mirror:
 
     def synced(self, place: Place, contents: Contents, corpus: Callable[[], _cpu.Corpus]) -> Any:
         """The module's mirror, or None. corpus() must give the columns as they are now."""
-        copy = self._copy
+        copy, self.level = self._copy, None
         unfit = self._of is None or not self.serves(contents)
         if copy is not None and self.adopted is None:
             unfit |= contents.slots > copy.capacity or 2 * _with_headroom(contents.in_use, True) < copy.capacity

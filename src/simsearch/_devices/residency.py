@@ -1,12 +1,13 @@
 """Where an index lives: the device that it was given, and its mirror on a GPU."""
 
+import weakref
 from typing import NamedTuple, Protocol
 
 from .. import _cpu
 from .backends import vendors
 from .gpu import Gpu
 from .interface import Place, Resident, Selection
-from .mirror import Contents, Mirror
+from .mirror import Contents, Level, Mirror
 from .names import AUTO, CPU, DeviceName
 
 
@@ -73,7 +74,7 @@ class Residency(Placement):
         home = self.whereabouts.home
         if home == AUTO:
             return self.mirror is None or self.mirror.gpu is gpu or not self.mirror.has_rows
-        return DeviceName(home.kind, home.number or 0) == gpu.name
+        return (home.kind, home.number or 0) == gpu.name
 
     def mirror_on(self, gpu: Gpu) -> Mirror:
         mirror = self.mirror
@@ -88,14 +89,24 @@ class Residency(Placement):
 
     def resident(self, gpu: Gpu, place: Place, selection: Selection, state: Mirrored) -> Resident:
         """Brings the mirror up to one state. A snapshot that it cannot serve along with newer states is streamed."""
-        contents = state.contents()
+        mirror, own, grouping = self.mirror, selection.own, selection.grouping
+        if (
+            mirror
+            and (level := mirror.level)
+            and level.state() is state
+            and mirror.gpu is gpu
+            and not (own or grouping)
+        ):
+            return tuple.__new__(Resident, (state.corpus(), level.rows, True, (), None, level.adopted))
+        level, contents = None, state.contents()  # the level would keep a copy that is about to be replaced
         with gpu.budget.lock:
             mirror = self.mirror_on(gpu) if self.may_stay_on(gpu) else None
             if mirror is not None and (mirror.serves(contents) or state.is_current()):
                 rows = mirror.synced(place, contents, state.fresh_corpus)
+                if mirror.has_vectors:
+                    mirror.level = Level(weakref.ref(state), rows, mirror.adopted)
             else:
                 mirror, rows = Mirror(gpu, self._moved), None
-            own, grouping = selection.own, selection.grouping
             own_keys = [column and mirror.keys(place, contents, column) for column in own.columns] if own else ()
             group_keys = grouping and mirror.keys(place, contents, grouping.column)
             return Resident(state.corpus(), rows, mirror.has_vectors, own_keys, group_keys, mirror.adopted)

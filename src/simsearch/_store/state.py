@@ -195,7 +195,7 @@ class State:
             self.rows.bring_home()
 
     def before_gpu(self, gpu: Gpu) -> None:
-        if not self.residency.may_stay_on(gpu):
+        if self.rows is not None and self.rows.away and not self.residency.may_stay_on(gpu):
             self.bring_home()
 
     def on_gpu(self, gpu: Gpu, place: Place, selection: Selection) -> Resident:
