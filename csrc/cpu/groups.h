@@ -18,10 +18,12 @@ class BestGroups final : public Results {
   int64_t k() const override { return k_; }
 
   float group_threshold(int query, int64_t key) override {
-    std::lock_guard lock(states_[query].lock);
+    std::lock_guard lock(kept_[query].lock);
     const auto leader = kept_[query].by_key.find(key);
     return leader == kept_[query].by_key.end() ? -kInfinity : leader->second->first.merit;
   }
+
+  uint32_t group_changes(int query) const override { return kept_[query].changes.load(std::memory_order_relaxed); }
 
   const Hit* sorted(int query, Team&) {
     Kept& kept = kept_[query];
@@ -32,7 +34,10 @@ class BestGroups final : public Results {
  private:
   using Order = std::map<Hit, int64_t, RanksBefore>;
 
-  struct Kept {
+  // It has its own lock and cache line, so that looking a group up does not slow those who read the thresholds.
+  struct alignas(64) Kept {
+    SpinLock lock;
+    std::atomic<uint32_t> changes{0};
     Order order;
     std::unordered_map<int64_t, Order::iterator> by_key;
     std::vector<Hit> sorted;
@@ -41,6 +46,7 @@ class BestGroups final : public Results {
   void add(int query, Hit hit, int64_t slot) override {
     Kept& kept = kept_[query];
     const int64_t key = groups_.key(slot);
+    std::lock_guard lock(kept.lock);
     const auto leader = kept.by_key.find(key);
     const bool known = leader != kept.by_key.end();
     if (known || int64_t(kept.order.size()) == k_) {
@@ -49,6 +55,7 @@ class BestGroups final : public Results {
       kept.by_key.erase(rival->second);
       kept.order.erase(rival);
     }
+    kept.changes.store(group_changes(query) + 1, std::memory_order_relaxed);
     const Order::iterator placed = kept.order.emplace(hit, key).first;
     if (key != groups_.missing) kept.by_key.emplace(key, placed);
     if ((states_[query].size = kept.order.size()) == k_) set_threshold(query, kept.order.rbegin()->first.merit);

@@ -46,9 +46,9 @@ class Cutoffs {
     if (!groups_ || upper < for_all) return for_all;
     GroupCutoff& last = last_groups_[query];  // a group's rows tend to come together
     const int64_t key = groups_.key(slot);
-    const uint32_t offers = results_.offers(query);
-    if (key != last.key || (offers != last.offers && !(upper < last.cutoff))) {
-      last = {key, cutoff(metric_, packed_.terms(query), results_.group_threshold(query, key)), offers};
+    const uint32_t changes = results_.group_changes(query);
+    if (key != last.key || (changes != last.changes && !(upper < last.cutoff))) {
+      last = {key, cutoff(metric_, packed_.terms(query), results_.group_threshold(query, key)), changes};
     }
     return greater(last.cutoff, for_all);
   }
@@ -57,7 +57,7 @@ class Cutoffs {
   struct GroupCutoff {
     int64_t key;
     float cutoff;
-    uint32_t offers;  // that there had been when it was looked up
+    uint32_t changes;  // that there had been when it was looked up
   };
 
   Metric metric_;

@@ -49,16 +49,15 @@ class Results {
   // How many it keeps for each query, or 0 if its thresholds never rise.
   virtual int64_t k() const { return 0; }
   int64_t size(int query) const { return states_[query].size; }
-  // How many hits have reached the threshold. Nothing else changes a group's.
-  uint32_t offers(int query) const { return states_[query].offers.load(std::memory_order_relaxed); }
   // The merit that a row of this group must reach too, in a search by groups.
   virtual float group_threshold(int, int64_t) { return -kInfinity; }
+  // How often any of those has changed.
+  virtual uint32_t group_changes(int) const { return 0; }
 
   void offer(int query, Hit hit, int64_t slot) {
     if (hit.merit < threshold(query)) return;
     std::lock_guard lock(states_[query].lock);
     add(query, hit, slot);
-    states_[query].offers.store(offers(query) + 1, std::memory_order_relaxed);
   }
 
  protected:
@@ -66,7 +65,6 @@ class Results {
 
   struct State {
     std::atomic<float> threshold{-kInfinity};
-    std::atomic<uint32_t> offers{0};
     SpinLock lock;
     int64_t size = 0;
   };

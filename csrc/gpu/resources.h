@@ -12,7 +12,8 @@ namespace simsearch::gpu {
 // Makes a device current, and puts back what the caller had. The first form is for destructors.
 class OnDevice {
  public:
-  explicit OnDevice(int device, std::nothrow_t) : previous_(current_context()), status_(GPU(SetDevice)(device)) {}
+  explicit OnDevice(int device, std::nothrow_t)
+      : previous_(current_context()), status_(select_device(device, previous_)) {}
   explicit OnDevice(int device) : OnDevice(device, std::nothrow) { check(status_, "selecting a device"); }
   OnDevice(const OnDevice&) = delete;
   ~OnDevice() { restore_context(previous_); }

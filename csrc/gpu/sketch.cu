@@ -78,12 +78,13 @@ __global__ void __launch_bounds__(kBlock) prepare_kernel(Batch batch, Rows queri
   const char* source = queries.row(picks ? picks[query] : query);
   float* values = batch.values + query * batch.pitch;
   float* scaled = batch.scaled + query * batch.pitch;
-  for (int j = threadIdx.x; j < batch.pitch; j += kBlock) values[j] = j < dim ? AnyReader::one(queries, source, j) : 0;
+  for (int j = threadIdx.x; j < batch.pitch; j += blockDim.x)
+    values[j] = j < dim ? AnyReader::one(queries, source, j) : 0;
   __syncthreads();
   const auto value = [&](int j) { return values[j]; };
   const double square = canonical_sums(Metric::dot, dim, value, value).square,
                scale = query_scale(batch.metric, square);
-  for (int j = threadIdx.x; j < batch.pitch; j += kBlock) scaled[j] = float(values[j] * scale);
+  for (int j = threadIdx.x; j < batch.pitch; j += blockDim.x) scaled[j] = float(values[j] * scale);
   __syncthreads();
   if (threadIdx.x >= kWave) return;
 
@@ -113,7 +114,9 @@ __global__ void __launch_bounds__(kBlock) prepare_kernel(Batch batch, Rows queri
 void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const uint32_t* picks, const float* centre,
                      float threshold, Trust trust) {
   Trace trace("prepare");
-  launch(prepare_kernel, batch.count, kBlock, call.stream, batch, queries, picks, centre, threshold, trust);
+  // One wave of a block does most of the work, so many queries are better served by more blocks at once.
+  const int threads = batch.count > 4 * call.workspace.info.multiprocessors ? kBlock / 2 : kBlock;
+  launch(prepare_kernel, batch.count, threads, call.stream, batch, queries, picks, centre, threshold, trust);
 }
 
 void sketch_segment(Call& call, Metric metric, const Segment& segment, const float* centre, const DeviceSketch& to,

@@ -47,6 +47,9 @@ inline Context current_context() {
   return device;
 }
 inline void restore_context(Context context) { (void)hipSetDevice(context); }
+inline hipError_t select_device(int device, Context current) {
+  return device == current ? hipSuccess : hipSetDevice(device);
+}
 #else
 using DeviceProperties = cudaDeviceProp;
 inline cudaError_t allocate_pinned(void** memory, size_t bytes) { return cudaHostAlloc(memory, bytes, 0); }
@@ -72,6 +75,10 @@ inline Context current_context() {
 inline void restore_context(Context context) {
   static const auto set = driver_function<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
   if (set && context != current_context()) set(context);
+}
+inline cudaError_t select_device(int device, Context current) {
+  int selected = -1;
+  return current && cudaGetDevice(&selected) == cudaSuccess && selected == device ? cudaSuccess : cudaSetDevice(device);
 }
 #endif
 

@@ -65,6 +65,8 @@ def _top_k(
 
 
 def _like(queries: Any, found: SearchResult) -> SearchResult:
+    if type(found.ids) is not np.ndarray:
+        return found
     return SearchResult(like(queries, found.scores), like(queries, found.ids))
 
 
