@@ -15,25 +15,6 @@ namespace {
 constexpr int64_t kBatchQueries = 1024;
 constexpr int64_t kBatchBytes = 24 << 20;  // of queries and heaps, over all threads
 
-// Where a group's rows lie together, a scan meets few groups at first, and its thresholds stay low for long. Rows from
-// all over raise them sooner. Offering them twice is harmless, unless they are in no group.
-std::vector<int64_t> sample_of_groups(const Search& search, const Party& party, int64_t k) {
-  std::vector<int64_t> sample;
-  const int64_t span = party.rows ? party.row_count : search.corpus.count, step = greater<int64_t>(64, span / 256 / k);
-  const Slots slots{party.rows, 0, span};
-  const auto in_long_run = [&](int64_t i) {
-    const int64_t key = search.groups.key(slots[i]);
-    return key != search.groups.missing && key == search.groups.key(slots[i + step / 2]);
-  };
-  const int64_t steps = span / step;
-  int runs = 0;
-  for (int probe = 0; probe < 16 && steps > 16 * k; ++probe) runs += in_long_run(steps * probe / 16 * step);
-  for (int64_t i = 0; i < steps && runs >= 4; ++i) {
-    if (search.filter.admits(slots[i * step]) && in_long_run(i * step)) sample.push_back(slots[i * step]);
-  }
-  return sample;
-}
-
 // Calls finish(queries, results, team) after each batch; start(queries) makes its results.
 template <class Start, class Finish>
 void run_batches(const Search& search, const Party& party, const float* centre, int most_threads, int64_t k,
@@ -52,17 +33,13 @@ void run_batches(const Search& search, const Party& party, const float* centre, 
   size = ceil_div(count, round_up(ceil_div(count, size), sharers));
   if (size > kQueryGroup) size = round_up(size, kQueryGroup);
 
-  const std::vector<int64_t> sampled = search.groups && k ? sample_of_groups(search, party, k) : std::vector<int64_t>();
-  const Party sample{party.queries, sampled.data(), int64_t(sampled.size())};
   std::atomic<int64_t> next{0};
   const auto work = [&] {
     for (int64_t first; (first = next.fetch_add(size)) < count;) {
       const Queries queries(*kernel.ops, search.queries, party.queries.part(first, std::min(size, count - first)));
       if (first) search.team.poll();
       auto results = start(queries);
-      for (const Party* some : {&sample, &party}) {
-        if (some->row_count > 0) Batch(search, *some, centre, queries, results, threads / sharers).run();
-      }
+      if (rows > 0) Batch(search, party, centre, queries, results, threads / sharers).run();
       Team alone(1);
       finish(queries, results, split_queries || most_threads == 1 ? alone : search.team);
     }

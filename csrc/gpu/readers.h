@@ -70,8 +70,8 @@ SS_DEVICE bool is_usable(const Rows& rows, const char* row, double square) {
 }
 
 // The canonical sums, by 32 lanes that each hold one partial sum. A 64-wide wave does the work twice over.
-template <class First, class Second>
-SS_DEVICE Sums canonical_sums(Metric metric, int dim, First first, Second second) {
+template <bool kDifferences, class First, class Second>
+SS_DEVICE Sums canonical_sums(int dim, First first, Second second) {
   constexpr int kInFlight = 12;
   double pair = 0, square = 0;
   for (int j = threadIdx.x % kPartialSums; j < dim; j += kInFlight * kPartialSums) {
@@ -84,10 +84,16 @@ SS_DEVICE Sums canonical_sums(Metric metric, int dim, First first, Second second
     SS_UNROLL for (int i = 0; i < kInFlight; ++i) {
       const double q = a[i], x = b[i];
       square = fma(x, x, square);
-      pair = metric == Metric::l2 ? fma(q - x, q - x, pair) : fma(q, x, pair);
+      pair = kDifferences ? fma(q - x, q - x, pair) : fma(q, x, pair);
     }
   }
   return {lane_sum<kPartialSums>(pair), lane_sum<kPartialSums>(square)};
+}
+
+// Left to the compiler, one loop may work out both kinds of sum.
+template <class First, class Second>
+SS_DEVICE Sums canonical_sums(Metric metric, int dim, First first, Second second) {
+  return metric == Metric::l2 ? canonical_sums<true>(dim, first, second) : canonical_sums<false>(dim, first, second);
 }
 
 // By a whole wave. A row that is not usable is reported, and has the least merit.

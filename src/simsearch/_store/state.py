@@ -64,6 +64,7 @@ class State:
         self.selections: dict[int, Selection] = {}
         # Not cached_property: before Python 3.12 it takes one lock for all instances, which a fork can leave held.
         self._corpus: _cpu.Corpus | None = None
+        self._corpus_away: _cpu.Corpus | None = None  # which lacks the vectors, while a GPU alone has them
         self._everything: Selection | None = None
         self._order: Array | None = None
         self._ids: Array | None = None
@@ -179,9 +180,11 @@ class State:
         return self.rows.corpus(self.sketch, self.count)
 
     def corpus(self) -> _cpu.Corpus:
-        if self._corpus is None and self.rows is not None and self.rows.away:
-            return self.fresh_corpus()  # which lacks the vectors
-        return self.on_host()
+        if self.rows is None or not self.rows.away:
+            return self.on_host()
+        if self._corpus_away is None:
+            self._corpus_away = self.fresh_corpus()
+        return self._corpus_away
 
     def on_host(self) -> _cpu.Corpus:
         if self._corpus is None:
