@@ -72,7 +72,7 @@ SS_DEVICE bool is_usable(const Rows& rows, const char* row, double square) {
 // The canonical sums, by 32 lanes that each hold one partial sum. A 64-wide wave does the work twice over.
 template <bool kDifferences, class First, class Second>
 SS_DEVICE Sums canonical_sums(int dim, First first, Second second) {
-  constexpr int kInFlight = 12;
+  constexpr int kInFlight = 8;
   double pair = 0, square = 0;
   for (int j = threadIdx.x % kPartialSums; j < dim; j += kInFlight * kPartialSums) {
     float a[kInFlight], b[kInFlight];

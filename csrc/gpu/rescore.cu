@@ -9,7 +9,7 @@ namespace {
 // The waves of `shares` blocks deal a query's candidates among them like cards. Asking for fewer blocks at once
 // leaves the compiler registers to keep a row's loads in flight together.
 template <class Reader>
-__global__ void __launch_bounds__(kBlock, 4) rescore_kernel(Batch batch, Segment segment, int shares, bool all) {
+__global__ void __launch_bounds__(kBlock, 5) rescore_kernel(Batch batch, Segment segment, int shares, bool all) {
   const int query = blockIdx.x / shares, waves = shares * (kBlock / kWave);
   const uint32_t count = batch.counts[query];
   if (count > batch.capacity) return;
