@@ -57,7 +57,7 @@ function(add_extension name)
 endfunction()
 
 add_extension(_cpu csrc/bindings/cpu_module.cpp csrc/bindings/columns.cpp csrc/bindings/slots.cpp csrc/bindings/transaction.cpp
-              csrc/bindings/allocate.cpp csrc/bindings/batches.cpp csrc/bindings/dlpack.cpp)
+              csrc/bindings/allocate.cpp csrc/bindings/batches.cpp)
 
 file(GLOB GPU_HOST_SOURCES CONFIGURE_DEPENDS csrc/gpu/*.cpp)
 file(GLOB GPU_DEVICE_SOURCES CONFIGURE_DEPENDS csrc/gpu/*.cu)

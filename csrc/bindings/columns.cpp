@@ -127,14 +127,14 @@ void bind_columns(py::module_& module) {
   module.attr("TERM_BYTES") = sizeof(RowTerms);
   module.def("code_pitch", [](int64_t dim) { return code_pitch(dim); });
   module.def("allocate", &allocate);
-  py::class_<Pages>(module, "Pages", py::module_local())
+  py::class_<Pages>(module, "Pages")
       .def(py::init<py::tuple, int, int64_t, bool>())
       .def_readonly("arrays", &Pages::arrays)
       .def("can_write", &can_write)
       .def("take", &take)
       .def("put", &put)
       .def("put_vectors", &put_vectors);
-  py::class_<Owned<Corpus>>(module, "Corpus", py::module_local()).def(py::init(&make_corpus));
+  py::class_<Owned<Corpus>>(module, "Corpus").def(py::init(&make_corpus));
   module.def("read", &read);
   module.def("sketch", &sketch);
   module.def("review_centre", &review_centre);

@@ -1,6 +1,6 @@
 // simsearch._cpu
 #include "../cpu/search.h"
-#include "shared.h"
+#include "dlpack.h"
 
 namespace simsearch::bindings {
 
@@ -8,9 +8,16 @@ void bind_columns(py::module_& module);
 void bind_slots(py::module_& module);
 void bind_batches(py::module_& module);
 void bind_transaction(py::module_& module);
-void bind_dlpack(py::module_& module);
 
 namespace {
+
+// (its shape, its Type's number or -1, device type, device number)
+py::tuple describe_dlpack(py::handle capsule) {
+  const Tensor& tensor = tensor_of(capsule);
+  py::tuple shape(tensor.ndim);
+  for (int i = 0; i < tensor.ndim; ++i) shape[i] = tensor.shape[i];
+  return py::make_tuple(shape, type_of(tensor), tensor.device_type, tensor.device_id);
+}
 
 py::list kernels() {
   py::list table;
@@ -92,7 +99,7 @@ PYBIND11_MODULE(_cpu, module) {
   bind_slots(module);
   bind_batches(module);
   bind_transaction(module);
-  bind_dlpack(module);
+  module.def("describe_dlpack", &describe_dlpack);
   module.def("instruction_sets", &simsearch::cpu::instruction_sets);
   module.def("kernels", &kernels);
   module.def("grouping", &grouping);

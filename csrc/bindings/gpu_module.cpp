@@ -1,6 +1,7 @@
 // simsearch._cuda and simsearch._hip. Python lets one call at a time use a workspace.
 #include "../gpu/search.h"
 #include "../gpu/transfers.h"
+#include "dlpack.h"
 #include "pages.h"
 
 namespace simsearch::bindings {
@@ -27,46 +28,64 @@ struct Place {
   int threads;
 };
 
-// A NumPy array, or DeviceRows.
+// Of a DeviceArray; see simsearch/_inputs/arrays.py.
+Rows device_rows(py::handle array) { return rows_of(tensor_of(array.attr("capsule"))); }
+
+// That, or a NumPy array.
 Operand operand_of(py::handle array) {
   if (py::isinstance<py::array>(array)) return {rows_of(py::reinterpret_borrow<py::array>(array)), false};
-  return {array.cast<const DeviceRows&>().rows, true};
+  return {device_rows(array), true};
 }
 
 const int64_t* keys_of(py::handle keys) { return keys.is_none() ? nullptr : keys.cast<const KeyMirror&>().keys(); }
 
-// A search, but for the call that runs it. Its fields are those of Scan in simsearch/_devices/gpu.py.
+// A search, from the tuple that Gpu._search makes of the named tuples in simsearch/_devices/interface.py.
 class Request {
  public:
   explicit Request(const py::tuple& scan)
-      : corpus_(scan[corpus].cast<const Owned<Corpus>&>().view),
-        filter_{data_of<uint32_t>(scan[mask]), scan[passing].cast<int64_t>(), scan[tag].cast<uint64_t>()},
-        queries_(operand_of(scan[queries])),
-        kernel_(gpu::kernels()[scan[kernel].cast<int>()]) {
-    if (py::isinstance<Mirror>(scan[resident])) {
-      resident_ = scan[resident].cast<const Mirror&>().resident(corpus_.count);
-    } else if (!scan[resident].is_none()) {
-      resident_.segment.vectors = operand_of(scan[resident]).rows;
-    }
-    own_ = view_of<OwnFilters>(scan[own]);
-    for (py::handle column : scan[own_keys]) resident_.own_keys.push_back(keys_of(column));
-    groups_ = view_of<Groups>(scan[groups]);
-    resident_.group_keys = keys_of(scan[group_keys]);
+      : place(py::tuple(scan[0])),
+        queries(py::object(scan[3])),
+        operand(operand_of(queries)),
+        kernel_(gpu::kernels()[scan[4].cast<int>()]) {
+    read_resident(scan[1]);
+    read_selection(scan[2]);
   }
 
-  Search in(Call& call) const { return {call, corpus_, filter_, own_, groups_, resident_, queries_, kernel_}; }
-  Metric metric() const { return corpus_.metric; }
+  void run(const std::function<void(const Search&)>& work) const {
+    place.run([&](Call& call) { work({call, *corpus_, filter_, own_, groups_, resident_, operand, kernel_}); });
+  }
+  Metric metric() const { return corpus_->metric; }
+
+  const Place place;
+  const py::handle queries;
+  const Operand operand;
 
  private:
-  enum Field { corpus, resident, queries, kernel, mask, passing, tag, own, own_keys, groups, group_keys };
+  void read_resident(const py::tuple& resident) {
+    enum { corpus, rows, has_vectors, own_keys, group_keys };
+    corpus_ = &resident[corpus].cast<const Owned<Corpus>&>().view;
+    if (py::isinstance<Mirror>(resident[rows])) {
+      resident_ = resident[rows].cast<const Mirror&>().resident(corpus_->count);
+    } else if (!resident[rows].is_none()) {
+      resident_.segment.vectors = device_rows(resident[rows]);
+    }
+    for (py::handle column : py::tuple(resident[own_keys])) resident_.own_keys.push_back(keys_of(column));
+    resident_.group_keys = keys_of(resident[group_keys]);
+  }
 
-  const Corpus& corpus_;
+  void read_selection(const py::tuple& selection) {
+    enum { mask, passing, tag, own, grouping };
+    filter_ = {data_of<uint32_t>(selection[mask]), selection[passing].cast<int64_t>(), selection[tag].cast<uint64_t>()};
+    if (!selection[own].is_none()) own_ = view_of<OwnFilters>(py::tuple(selection[own])[0]);
+    if (!selection[grouping].is_none()) groups_ = view_of<Groups>(py::tuple(selection[grouping])[0]);
+  }
+
+  const Kernel& kernel_;
+  const Corpus* corpus_;
+  Resident resident_;
   Filter filter_;
   OwnFilters own_;
   Groups groups_;
-  Resident resident_;
-  Operand queries_;
-  const Kernel& kernel_;
 };
 
 py::list list_kernels(int device, bool may_load) {
@@ -79,36 +98,48 @@ py::list list_kernels(int device, bool may_load) {
   return table;
 }
 
-// make_results() gives the addresses of the scores and the ids. Returns the most results that any query has.
-int64_t bind_top_k(const py::tuple& place, const py::tuple& scan, int64_t k, py::handle make_results) {
+// (scores, ids, the most results that any query has). Making arrays on the device is slow, so it waits until the scan
+// is under way.
+py::tuple bind_top_k(const py::tuple& scan, int64_t k) {
   const Request request(scan);
-  const auto make = [&] {
-    std::pair<uintptr_t, uintptr_t> made;
-    run_holding_gil([&] { made = make_results().cast<decltype(made)>(); });
-    return TopK{k, reinterpret_cast<float*>(made.first), reinterpret_cast<int64_t*>(made.second)};
+  py::object scores, ids;
+  TopK out{k, nullptr, nullptr};
+  if (!request.operand.on_device) {
+    const int dimensions = int(py::reinterpret_borrow<py::array>(request.queries).ndim());
+    scores = new_array<float>(dimensions, request.operand.rows.count, k);
+    ids = new_array<int64_t>(dimensions, request.operand.rows.count, k);
+    out = {k, const_cast<float*>(data_of<float>(scores)), const_cast<int64_t*>(data_of<int64_t>(ids))};
+  }
+  const auto make_on_device = [&] {
+    const py::tuple made = request.queries.attr("new_results")(k);
+    scores = made[0], ids = made[2];
+    out = {k, reinterpret_cast<float*>(made[1].cast<uintptr_t>()),
+           reinterpret_cast<int64_t*>(made[3].cast<uintptr_t>())};
+  };
+  const auto results = [&] {
+    if (!ids) run_holding_gil(std::cref(make_on_device));
+    return out;
   };
   int64_t longest = 0;
-  Place(place).run([&](Call& call) { longest = top_k(request.in(call), k, make); });
-  return longest;
+  request.run([&](const Search& search) { longest = top_k(search, k, std::cref(results)); });
+  return py::make_tuple(scores, ids, longest);
 }
 
-py::tuple bind_range_search(const py::tuple& place, const py::tuple& scan, double threshold, int64_t limit) {
+py::tuple bind_range_search(const py::tuple& scan, double threshold, int64_t limit) {
   const Request request(scan);
   Range range = make_range(threshold, limit);
-  Place(place).run([&](Call& call) { range_search(request.in(call), range); });
+  request.run([&](const Search& search) { range_search(search, range); });
   return range_arrays(request.metric(), range);
 }
 
-void bind_similarity(const py::tuple& place, const py::tuple& scan, uintptr_t out) {
-  const Request request(scan);
-  Place(place).run([&](Call& call) { similarity(request.in(call), reinterpret_cast<float*>(out)); });
+void bind_similarity(const py::tuple& scan, uintptr_t out) {
+  Request(scan).run([&](const Search& search) { similarity(search, reinterpret_cast<float*>(out)); });
 }
 
-void bind_score_slots(const py::tuple& place, const py::tuple& scan, const py::array& slots, py::array out) {
-  const Request request(scan);
+void bind_score_slots(const py::tuple& scan, const py::array& slots, py::array out) {
   const SlotsToScore wanted = slots_to_score(slots);
   float* scores = static_cast<float*>(out.mutable_data());
-  Place(place).run([&](Call& call) { score_slots(request.in(call), wanted, scores); });
+  Request(scan).run([&](const Search& search) { score_slots(search, wanted, scores); });
 }
 
 void bind_pair_cosines(const py::tuple& place, py::handle a, py::handle b, bool atomic, uintptr_t out) {
@@ -131,8 +162,8 @@ void bind_mirrors(py::module_& module) {
         return make<Mirror>(place, corpus.view, capacity, with_vectors);
       }))
       .def_static("of_device_rows",
-                  [](Where place, Host corpus, const DeviceRows& vectors) {
-                    return make<Mirror>(place, corpus.view, vectors.rows);
+                  [](Where place, Host corpus, py::handle vectors) {
+                    return make<Mirror>(place, corpus.view, device_rows(vectors));
                   })
       .def("inherit",
            [](Mirror& mirror, Where place, const Mirror& earlier, bool with_sketch) {
@@ -148,8 +179,8 @@ void bind_mirrors(py::module_& module) {
         const Slots slots = slots_of(rewritten);
         Place(place).run([&](Call& call) { mirror.update(call, keys.view, count, slots); });
       });
-  module.def("download", [](Where place, const DeviceRows& vectors, int64_t first, py::array out) {
-    const Rows rows = vectors.rows.slice(first, out.shape(0));
+  module.def("download", [](Where place, py::handle vectors, int64_t first, py::array out) {
+    const Rows rows = device_rows(vectors).slice(first, out.shape(0));
     char* to = static_cast<char*>(out.mutable_data());
     Place(place).run([&](Call& call) { download_vectors(call, rows, to); });
   });

@@ -1,5 +1,6 @@
 // What the CPU and GPU modules both need: views of Python's arrays, calls without the GIL, and exceptions.
 // Python has checked shapes and types by the time anything here runs. Only simsearch._cpu defines the classes.
+// Those that the GPU modules read are not module_local, which would cost them a microsecond each time.
 #pragma once
 
 #include <pybind11/numpy.h>
@@ -55,11 +56,6 @@ template <class View>
 View view_of(py::handle owned) {
   return owned.is_none() ? View{} : owned.cast<const Owned<View>&>().view;
 }
-
-// An array on a GPU.
-struct DeviceRows {
-  Rows rows;
-};
 
 // Runs `work` without the GIL, and lets Ctrl-C stop it.
 void run_released(int threads, const std::function<void(cpu::Team&)>& work);

@@ -140,9 +140,9 @@ void bind_slots(py::module_& module) {
   module.def("sort_runs", &sort_runs);
   module.def("mark", &mark);
   module.def("pack_mask", &pack);
-  py::class_<Owned<OwnFilters>>(module, "Programs", py::module_local()).def(py::init(&make_programs));
+  py::class_<Owned<OwnFilters>>(module, "Programs").def(py::init(&make_programs));
   module.def("test_slots", &test_slots);
-  py::class_<Owned<Groups>>(module, "Groups", py::module_local()).def(py::init([](py::object keys, int64_t missing) {
+  py::class_<Owned<Groups>>(module, "Groups").def(py::init([](py::object keys, int64_t missing) {
     return Owned<Groups>{{paged(keys), missing}, keys};
   }));
 }

@@ -65,8 +65,6 @@ def _top_k(
 
 
 def _like(queries: Any, found: SearchResult) -> SearchResult:
-    if type(found.ids) is not np.ndarray:
-        return found
     return SearchResult(like(queries, found.scores), like(queries, found.ids))
 
 
@@ -113,7 +111,7 @@ class Reading:
         state = source.current()
         request = _top_k(state, queries, k, group_by, where, mask, allow, exclude, device, kernel, threads)
         found: SearchResult = self._queue.search(source, state, request)
-        return found if type(queries) is np.ndarray else _like(queries, found)
+        return found if type(found.ids) is type(queries) else _like(queries, found)
 
     async def asearch(
         self,
@@ -133,7 +131,7 @@ class Reading:
         source = self._source or self._open_source()
         request = _top_k(source.current(), queries, k, group_by, where, mask, allow, exclude, device, kernel, threads)
         found: SearchResult = await self._queue.submit(source, request)
-        return found if type(queries) is np.ndarray else _like(queries, found)
+        return found if type(found.ids) is type(queries) else _like(queries, found)
 
     def range_search(
         self,

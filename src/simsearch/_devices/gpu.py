@@ -4,7 +4,7 @@ import contextlib
 import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from .._inputs.arrays import DeviceArray, Vectors, on_host
 from .._inputs.dtypes import Array
 from .budget import Budget, Lane
 from .cpu import cpu
-from .interface import Place, Route, Selection, Target
+from .interface import Place, Resident, Route, Selection, Target
 from .names import DeviceName, Kernel, kernel_table
 
 _BEST_KERNELS = {"cuda": ("cuda-tiled", "cuda-int8"), "hip": ("hip", "hip-int8")}
@@ -21,20 +21,7 @@ _BEST_KERNELS = {"cuda": ("cuda-tiled", "cuda-int8"), "hip": ("hip", "hip-int8")
 T = TypeVar("T")
 
 
-class Scan(NamedTuple):
-    """A search as the module takes it; see Request in csrc/bindings/gpu_module.cpp."""
-
-    corpus: Any
-    resident: Any
-    queries: Any
-    kernel: int
-    mask: Array | None
-    passing: int
-    tag: int
-    own: Any
-    own_keys: Sequence[Any]
-    groups: Any
-    group_keys: Any
+Scan: TypeAlias = tuple[Place, Resident, Selection, Vectors, int]  # the last two: the queries, and the kernel
 
 
 def new_output(like: Vectors, shape: tuple[int, ...], dtype: str) -> tuple[Any, int]:
@@ -43,10 +30,6 @@ def new_output(like: Vectors, shape: tuple[int, ...], dtype: str) -> tuple[Any, 
         return like.library.empty(like.source, shape, dtype)
     array = np.empty(shape, dtype)
     return array, array.__array_interface__["data"][0]
-
-
-def _operand(vectors: Vectors) -> Any:
-    return vectors.view if isinstance(vectors, DeviceArray) else vectors
 
 
 class _NoVectorsError(Exception):
@@ -76,11 +59,14 @@ class Gpu:
     def holds(self, array: Vectors | None) -> bool:
         return isinstance(array, DeviceArray) and array.device == self.name
 
-    def _place(self, lane: Lane, threads: int, arrays: Sequence[Vectors | None]) -> Place:
-        """The call goes on the stream of the first device array."""
-        library, stream, number = None, None, self.name.number or 0
+    def _enter(self, lane: Lane, seconds: float, threads: int, arrays: Sequence[Vectors | None]) -> Place:
+        """Hold the lane's lock, and zero its seconds after. The call goes on the stream of the first device array."""
+        if self.obstacle:
+            raise DeviceError(self.obstacle)
+        lane.seconds, library, stream = seconds, None, None
         for array in arrays:
-            if isinstance(array, DeviceArray) and array.library is not library and array.device == self.name:
+            if type(array) is DeviceArray and array.library is not library and array.device == self.name:
+                number = array.device[1]
                 if library is None:
                     library, stream = array.library, array.library.stream(number)
                 elif array.library.stream(number) != stream:
@@ -89,13 +75,9 @@ class Gpu:
 
     def run(self, work: Callable[[Place], T], threads: int, *arrays: Vectors | None, seconds: float = 1.0) -> T:
         """Waits for a turn. `arrays` are the caller's that the work reads."""
-        if self.obstacle:
-            raise DeviceError(self.obstacle)
-        lane = self.budget.lane_for(seconds)
-        with lane.lock:
+        with (lane := self.budget.lane_for(seconds)).lock:
             try:
-                lane.seconds = seconds
-                return work(self._place(lane, threads, arrays))
+                return work(self._enter(lane, seconds, threads, arrays))
             finally:
                 lane.seconds = 0
 
@@ -114,36 +96,23 @@ class Gpu:
         queries: Vectors,
         *arguments: Any,
     ) -> T:
-        """search(place, scan, *arguments) is one of the module's."""
-
-        def work(place: Place) -> T:
-            corpus, rows, has_vectors, own_keys, group_keys, _alive = target.on_gpu(self, place, selection)
-            if not has_vectors and search is self.module.score_slots:
-                raise _NoVectorsError
-            mask, passing, tag = selection.mask, selection.passing, selection.tag
-            own, grouping = selection.own, selection.grouping
-            programs, groups, kernel = own and own.programs, grouping and grouping.groups, route.kernel.number
-            scan = (corpus, rows, _operand(queries), kernel, mask, passing, tag, programs, own_keys, groups, group_keys)
-            return search(place, tuple.__new__(Scan, scan), *arguments)
-
+        """search(scan, *arguments) is one of the module's. This is `run` without a closure, which would be slower."""
         target.before_gpu(self)
-        return self.run(work, route.threads, queries, target.array, seconds=route.seconds)
+        with (lane := self.budget.lane_for(route.seconds)).lock:
+            try:
+                place = self._enter(lane, route.seconds, route.threads, (queries, target.array))
+                resident = target.on_gpu(self, place, selection)
+                if not resident.has_vectors and search is self.module.score_slots:
+                    raise _NoVectorsError
+                return search((place, resident, selection, queries, route.kernel.number), *arguments)
+            finally:
+                lane.seconds = 0
 
     def top_k(
         self, route: Route, target: Target, selection: Selection, queries: Vectors, k: int
     ) -> tuple[Any, Any, int]:
-        queries = self._sent(queries)
-        scores = ids = None
-
-        def make_results() -> tuple[int, int]:
-            nonlocal scores, ids
-            shape = (*queries.shape[:-1], k)
-            scores, scores_address = new_output(queries, shape, "float32")
-            ids, ids_address = new_output(queries, shape, "int64")
-            return scores_address, ids_address
-
-        longest = self._search(self.module.top_k, route, target, selection, queries, k, make_results)
-        return scores, ids, longest
+        found: tuple[Any, Any, int] = self._search(self.module.top_k, route, target, selection, self._sent(queries), k)
+        return found
 
     def within(
         self, route: Route, target: Target, selection: Selection, queries: Vectors, threshold: float, limit: int
@@ -170,7 +139,7 @@ class Gpu:
         out, address = new_output(x, x.shape[:-1], "float32")
 
         def work(place: Place) -> None:
-            self.module.pair_cosines(place, _operand(x), _operand(y), atomic, address)
+            self.module.pair_cosines(place, x, y, atomic, address)
 
         self.run(work, route.threads, x, y, seconds=route.seconds)
         return out

@@ -39,9 +39,8 @@ class Grouping(NamedTuple):
     column: Keys
 
 
-@dataclass(slots=True)
-class Selection:
-    """The slots that a search is over. It is never changed."""
+class Selection(NamedTuple):
+    """The slots that a search is over."""
 
     mask: Array | None  # packed; None for all of them
     passing: int
@@ -54,7 +53,7 @@ class Resident(NamedTuple):
     """A target as a GPU finds it."""
 
     corpus: _cpu.Corpus
-    rows: Any  # the module's Mirror, the DeviceRows of the caller's array, or None if they must be streamed
+    rows: Any  # the module's Mirror, the caller's DeviceArray, or None if they must be streamed
     has_vectors: bool
     own_keys: Sequence[Any] = ()  # the module's KeyMirror for each of OwnFilters.columns
     group_keys: Any = None

@@ -131,7 +131,7 @@ class Mirror:
 
     def adopt(self, place: Place, contents: Contents, corpus: _cpu.Corpus, vectors: DeviceArray, owned: bool) -> None:
         """Sketches vectors that are on the device. Raises BadRowError."""
-        native = self.gpu.module.Mirror.of_device_rows(place, corpus, vectors.view)
+        native = self.gpu.module.Mirror.of_device_rows(place, corpus, vectors)
         row_bytes = sketch_bytes(contents.dim) + owned * contents.dim * vectors.source.dtype.itemsize
         self._copy, self._of = _Copy(native, contents.slots, row_bytes, contents.slots), contents
         self.adopted, self.has_vectors, self.level = vectors, True, None
@@ -140,7 +140,7 @@ class Mirror:
     def fetch(self, place: Place, first: int, out: Array) -> None:
         """Adopted vectors, from row `first` on."""
         assert self.adopted is not None
-        self.gpu.module.download(place, self.adopted.view, first, out)
+        self.gpu.module.download(place, self.adopted, first, out)
 
     def release(self) -> None:
         if self.bring_home and (bring_home := self.bring_home()):

@@ -69,7 +69,7 @@ class Residency(Placement):
             return f"on {mirror.gpu.name}"
         return f"on the host, {'with no room' if mirror.streams else 'with their sketch'} on {mirror.gpu.name}"
 
-    def may_stay_on(self, gpu: Gpu) -> bool:
+    def _may_stay_on(self, gpu: Gpu) -> bool:
         """An index stays where it was put. Other devices search it from the host, and keep nothing."""
         home = self.whereabouts.home
         if home == AUTO:
@@ -100,7 +100,7 @@ class Residency(Placement):
             return tuple.__new__(Resident, (state.corpus(), level.rows, True, (), None, level.adopted))
         level, contents = None, state.contents()  # the level would keep a copy that is about to be replaced
         with gpu.budget.lock:
-            mirror = self.mirror_on(gpu) if self.may_stay_on(gpu) else None
+            mirror = self.mirror_on(gpu) if self._may_stay_on(gpu) else None
             if mirror is not None and (mirror.serves(contents) or state.is_current()):
                 rows = mirror.synced(place, contents, state.fresh_corpus)
                 if mirror.has_vectors:

@@ -16,15 +16,14 @@ _VENDORS = {2: "cuda", 13: "cuda", 10: "hip"}  # by DLPack's device type
 class DeviceArray:
     """A view of an array on a GPU."""
 
-    __slots__ = ("_capsule", "device", "library", "ndim", "shape", "source", "type", "view")
+    __slots__ = ("capsule", "device", "library", "ndim", "shape", "source", "type")
 
     def __init__(self, source: Any, library: Library) -> None:
         self.source = source
         self.library = library
-        self.shape: tuple[int, ...] = tuple(source.shape)
+        self.capsule = library.capsule(source)
+        self.shape, self.type, vendor, number = _cpu.describe_dlpack(self.capsule)
         self.ndim = len(self.shape)
-        self._capsule = library.capsule(source)
-        self.view, self.type, vendor, number = _cpu.describe_dlpack(self._capsule)
         self.device: tuple[str, int] = (_VENDORS[vendor], number)
 
     @property
@@ -32,6 +31,11 @@ class DeviceArray:
         """The type that it would be stored as."""
         storable = list(STORABLE.values())
         return storable[self.type] if self.type < len(storable) else FLOAT32
+
+    def new_results(self, k: int) -> tuple[Any, int, Any, int]:
+        """For these queries: scores, their address, ids and their address."""
+        shape, empty = (self.shape[0], k) if self.ndim == 2 else (k,), self.library.empty
+        return empty(self.source, shape, "float32") + empty(self.source, shape, "int64")
 
     def to_host(self) -> Array:
         return _readable(self.library.to_host(self.source), "an array")
@@ -51,9 +55,7 @@ def _readable(array: Array, name: str) -> Array:
     raise TypeError(f"{name} must hold real numbers, but its dtype is {array.dtype}")
 
 
-def _on_gpu(value: Any, library: Library) -> bool:
-    if isinstance(library, Torch):
-        return bool(value.is_cuda)
+def _on_gpu(value: Any) -> bool:
     try:
         return value.__dlpack_device__()[0] in _VENDORS
     except (TypeError, ValueError, NotImplementedError):  # as Arrow says of every array that is not flat
@@ -73,7 +75,7 @@ def _tensor_values(tensor: Any, library: Torch, name: str) -> Array:
 
 def _take(value: Any, name: str) -> Vectors:
     library = None if isinstance(value, np.ndarray) else library_of(value)
-    if library and _on_gpu(value, library):
+    if library and (value.is_cuda if isinstance(library, Torch) else _on_gpu(value)):
         array = DeviceArray(value, library)
         if array.type < 0:
             raise TypeError(f"{name} must hold real numbers, but its dtype is {value.dtype}")

@@ -67,5 +67,5 @@ class ArrayRows:
 
     def on_gpu(self, gpu: Gpu, place: Place, selection: Selection) -> Resident:
         if self.array is not None and gpu.holds(self.array):
-            return Resident(bare_corpus(self._metric, self.count, self.dim, None), self.array.view, True)
+            return Resident(bare_corpus(self._metric, self.count, self.dim, None), self.array, True)
         return Resident(self.on_host(), None, False)

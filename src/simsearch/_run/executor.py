@@ -1,6 +1,5 @@
 """The executor: it selects the rows, plans, runs the request on a device, and falls back."""
 
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,7 +33,7 @@ def prepare(target: Searched, request: Request) -> Prepared:
         threads = settings.threads_for(request.run.threads)
         selection = select(target, request.conditions, row_count(request.queries), threads)
     if request.group_by is not None:
-        selection = replace(selection, grouping=target.grouping(request.group_by))
+        selection = selection._replace(grouping=target.grouping(request.group_by))
     work = work_of(target, request, selection.passing)
     return selection, work, routes.choose(work, request.run, target.residency)
 

@@ -23,8 +23,8 @@ def k_of(request: Request) -> int:
 
 
 def is_small(request: Request) -> bool:
-    shape = request.queries.shape
-    return k_of(request) <= _MOST_K and (len(shape) == 1 or 0 < shape[0] <= _MOST_QUERIES)
+    shape, best = request.queries.shape, request.collector
+    return type(best) is TopK and best.k <= _MOST_K and (len(shape) == 1 or 0 < shape[0] <= _MOST_QUERIES)
 
 
 def kind_of(request: Request) -> Hashable:

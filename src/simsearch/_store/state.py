@@ -181,7 +181,7 @@ class State:
 
     def corpus(self) -> _cpu.Corpus:
         if self.rows is None or not self.rows.away:
-            return self.on_host()
+            return self._corpus or self.on_host()
         if self._corpus_away is None:
             self._corpus_away = self.fresh_corpus()
         return self._corpus_away
@@ -198,7 +198,7 @@ class State:
             self.rows.bring_home()
 
     def before_gpu(self, gpu: Gpu) -> None:
-        if self.rows is not None and self.rows.away and not self.residency.may_stay_on(gpu):
+        if self.rows is not None and (away := self.rows.away) and away.gpu is not gpu:
             self.bring_home()
 
     def on_gpu(self, gpu: Gpu, place: Place, selection: Selection) -> Resident:

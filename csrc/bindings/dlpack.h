@@ -1,8 +1,9 @@
 // Reads a DLPack capsule without taking it over: its owner keeps the memory alive.
+#pragma once
+
 #include "shared.h"
 
 namespace simsearch::bindings {
-namespace {
 
 // DLTensor, with which the unversioned DLManagedTensor begins.
 struct Tensor {
@@ -15,9 +16,9 @@ struct Tensor {
 };
 
 // The Type's number, or -1.
-int type_of(const Tensor& tensor) {
+inline int type_of(const Tensor& tensor) {
   enum Code { integer, unsigned_integer, floating, bfloat = 4, boolean = 6 };
-  const struct {
+  static constexpr struct {
     int code, bits;
     Type type;
   } known[] = {{floating, 32, Type::f32},
@@ -39,25 +40,25 @@ int type_of(const Tensor& tensor) {
   return -1;
 }
 
-// (its rows, its Type's number or -1, device type, device number). The first is for 1-D and 2-D tensors.
-py::tuple describe(py::handle capsule) {
+inline const Tensor& tensor_of(py::handle capsule) {
   const Tensor* tensor = static_cast<const Tensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
   if (!tensor) throw py::error_already_set();
-  const bool matrix = tensor->ndim == 2;
-  const int64_t size = tensor->bits / 8, dim = tensor->ndim ? tensor->shape[matrix] : 0;
-  const int64_t stride = tensor->ndim && tensor->strides ? tensor->strides[matrix] : 1;
-  const int64_t row_stride = matrix && tensor->strides ? tensor->strides[0] : dim;
-  const int type = type_of(*tensor);
-  const DeviceRows view{{tensor->data + tensor->byte_offset, matrix ? tensor->shape[0] : 1, dim, row_stride * size,
-                         stride * size, Type(type), false}};
-  return py::make_tuple(view, type, tensor->device_type, tensor->device_id);
+  return *tensor;
 }
 
-}  // namespace
-
-void bind_dlpack(py::module_& module) {
-  py::class_<DeviceRows>(module, "DeviceRows", py::module_local());
-  module.def("describe_dlpack", &describe);
+// Of a vector or a matrix of a known type.
+inline Rows rows_of(const Tensor& tensor) {
+  const bool matrix = tensor.ndim == 2;
+  const int64_t size = tensor.bits / 8, dim = tensor.shape[matrix];
+  const int64_t stride = tensor.strides ? tensor.strides[matrix] : 1;
+  const int64_t row_stride = matrix && tensor.strides ? tensor.strides[0] : dim;
+  return {tensor.data + tensor.byte_offset,
+          matrix ? tensor.shape[0] : 1,
+          dim,
+          row_stride * size,
+          stride * size,
+          Type(type_of(tensor)),
+          false};
 }
 
 }  // namespace simsearch::bindings
