@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from simsearch import read_vectors
+from simsearch._cli import main, progress
 
 WORDS = ["king", "café", "007", "the", "=1+1", "#"]
 
@@ -26,6 +27,24 @@ def read(tmp_path):
         return read_vectors(tmp_path / name, return_labels=True, **options)
 
     return read
+
+
+@pytest.fixture
+def run(tmp_path, vectors, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.save("q.npy", vectors[:2])
+
+    def run(*arguments, status=0):
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as exit:
+            code = exit.code
+        out, err = capsys.readouterr()
+        assert code == status, err
+        return (out, err) if status else out
+
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 600)  # or a slow machine would add lines to stderr
+    return run
 
 
 def _arrow(path, vectors):

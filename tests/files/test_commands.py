@@ -15,24 +15,6 @@ import simsearch
 from simsearch._cli import main, progress, search
 
 
-@pytest.fixture
-def run(tmp_path, vectors, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    np.save("q.npy", vectors[:2])
-
-    def run(*arguments, status=0):
-        try:
-            code = main([str(argument) for argument in arguments])
-        except SystemExit as exit:
-            code = exit.code
-        out, err = capsys.readouterr()
-        assert code == status, err
-        return (out, err) if status else out
-
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 600)  # or a slow machine would add lines to stderr
-    return run
-
-
 def assert_same(text, expected):
     lines = [json.loads(line) for line in text.splitlines()]
     assert [line["ids"] for line in lines] == expected.ids.tolist()

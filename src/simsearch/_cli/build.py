@@ -5,7 +5,8 @@ import os
 
 from .._index import Index
 from .._inputs.dtypes import STORABLE, storage_dtype
-from .files import add_corpus_options, check_output, choose_metric, pack_labels, read_file
+from .files import add_corpus_options, check_output, kinds_of, pack_labels, read_table
+from .formats import column_lines
 from .progress import Progress
 
 
@@ -19,12 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     check_output(arguments.output, arguments.corpus)
     with Progress() as progress:
-        vectors, labels, metric, *_ = read_file(arguments.corpus, arguments, progress)
+        vectors, metric, labels, ids, attributes = read_table(arguments, progress)
         progress.stage(f"indexing {len(vectors):,} rows")
         index = Index(
             vectors,
             dtype=arguments.dtype,
-            metric=choose_metric(arguments.metric, metric, arguments.corpus),
+            ids=ids,
+            attributes=attributes,
+            metric=metric,
             device="cpu",
             copy=arguments.dtype is not None and STORABLE[arguments.dtype] != storage_dtype(vectors.dtype),
         )
@@ -32,4 +35,6 @@ def run(arguments: argparse.Namespace) -> int:
         index.save(arguments.output, metadata=pack_labels(labels))
     size = os.path.getsize(arguments.output)
     print(f"{arguments.output}: {len(index):,} vectors of {index.dim:,} dimensions, {index.metric}, {size:,} bytes")
+    for line in column_lines(kinds_of(index)):
+        print(f"  {line}")
     return 0

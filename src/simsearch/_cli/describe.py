@@ -1,6 +1,7 @@
 """simsearch info FILE"""
 
 import argparse
+import itertools
 import os
 from typing import Any
 
@@ -10,8 +11,8 @@ from .._inputs.arrays import unusable_rows
 from .._inputs.dtypes import Array, name_of, widen
 from .._readers.formats import is_saved_index
 from .._readers.shards import files_of
-from .files import open_index, read_file, unpack_labels
-from .formats import Labels, for_stdout, label_at
+from .files import kinds_of, open_index, read_file, unpack_labels
+from .formats import Labels, column_lines, for_stdout, label_at
 from .progress import Progress
 
 _SHOWN_LABELS = 3
@@ -25,7 +26,8 @@ def _sample_of(rows: int, dim: int) -> slice:
 def _labels(labels: Labels) -> str:
     if labels is None:
         return "none"
-    first = [for_stdout(repr(label_at(labels, place))[:40]) for place in range(min(len(labels), _SHOWN_LABELS))]
+    ids = itertools.islice(labels if isinstance(labels, dict) else range(len(labels)), _SHOWN_LABELS)
+    first = [for_stdout(repr(label_at(labels, id))[:40]) for id in ids]
     return ", ".join(first + ["..."] * (len(labels) > _SHOWN_LABELS))
 
 
@@ -45,7 +47,7 @@ def _vectors(rows: int, sample: Array, labels: Labels) -> dict[str, Any]:
 
 
 def describe_file(arguments: argparse.Namespace) -> dict[str, list[str]]:
-    path = arguments.file
+    path, columns = arguments.file, []
     with Progress() as progress:
         if is_saved_index(path):
             index = open_index(path, arguments, progress, "cpu")
@@ -55,6 +57,7 @@ def describe_file(arguments: argparse.Namespace) -> dict[str, list[str]]:
                 facts |= _vectors(len(ids), sample, unpack_labels(index.metadata))
             facts |= {"ids": f"{ids.min()} to {ids.max()}" if len(ids) else "none", "metric": index.metric}
             facts["metadata"] = f"{len(index.metadata):,} bytes"
+            columns = column_lines(kinds_of(index))
         else:
             contents = read_file(path, arguments, progress)
             vectors = contents.vectors
@@ -65,4 +68,4 @@ def describe_file(arguments: argparse.Namespace) -> dict[str, list[str]]:
             facts["metric"] = contents.metric or "not named"
     files = files_of(path)
     facts["size"] = f"{sum(map(os.path.getsize, files)):,} bytes" + f" in {len(files):,} files" * (len(files) > 1)
-    return {title: [fact] for title, fact in facts.items()}
+    return {title: [fact] for title, fact in facts.items()} | {"columns": columns}

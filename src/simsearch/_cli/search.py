@@ -6,7 +6,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from .. import Index, SearchResult, topk
 from .._atomic import replacing
@@ -14,10 +14,11 @@ from .._inputs.arrays import bad_row_error, unusable_rows
 from .._inputs.checks import check_count
 from .._inputs.dtypes import Array
 from .._readers.formats import is_saved_index
-from .files import add_corpus_options, check_output, choose_metric, open_index, read_file, unpack_labels
+from .files import add_corpus_options, check_output, kinds_of, open_index, read_file, read_table, unpack_labels
 from .formats import FORMATS, Batch, Labels, for_stdout
 from .ground_truth import Truth, writer_for
 from .progress import Progress
+from .where import Where
 
 _BATCH_QUERIES = 1024
 _BATCH_RESULTS = 1 << 20
@@ -37,6 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("queries", metavar="QUERIES", help="a file of vectors")
     parser.add_argument("-k", type=int, default=10, help="results for each query; default: %(default)s")
     add_corpus_options(parser)
+    parser.add_argument("--where", action="append", metavar="JSON", help="a filter, such as '{\"tenant\": 7}'")
+    parser.add_argument("--group-by", metavar="COLUMN", help="give the best row of each of the k best groups")
     parser.add_argument("--query-key", action="append", metavar="KEY", help="as --key, for QUERIES")
     parser.add_argument("--format", choices=list(FORMATS), help="default: by the suffix of FILE, or else table")
     parser.add_argument("-o", "--output", metavar="FILE", help="text, or ground truth by its suffix; default: stdout")
@@ -44,22 +47,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, help="default: one for each core")
 
 
-def _open_corpus(arguments: argparse.Namespace, many_batches: bool, progress: Progress) -> _Corpus:
-    path, asked = arguments.corpus, arguments.metric
+def _indexed(index: Index, labels: Labels, where: Where | None, group_by: str | None) -> _Corpus:
+    search = functools.partial(index.search, where=where and where.suited_to(kinds_of(index)), group_by=group_by)
+    return _Corpus(search, index, index.dim, index.metric, labels)
+
+
+def _open_corpus(arguments: argparse.Namespace, where: Where | None, many_batches: bool, progress: Progress) -> _Corpus:
+    path, asked, group_by, device = arguments.corpus, arguments.metric, arguments.group_by, arguments.device
     if is_saved_index(path):
-        index = open_index(path, arguments, progress, arguments.device)
+        index = open_index(path, arguments, progress, device)
         if asked not in (None, index.metric):
             raise ValueError(f"{path} was built for {index.metric}; build another index for --metric {asked}")
-        return _Corpus(index.search, index, index.dim, index.metric, unpack_labels(index.metadata))
-    vectors, labels, named, *_ = read_file(path, arguments, progress)
-    metric = choose_metric(asked, named, path)
-    search: Callable[..., SearchResult] = functools.partial(
-        topk, corpus=vectors, metric=metric, device=arguments.device
-    )
-    if many_batches:
+        return _indexed(index, unpack_labels(index.metadata), where, group_by)
+    needed = [*(where.columns() if where else ()), *(() if group_by is None else (group_by,))]
+    vectors, metric, labels, ids, attributes = read_table(arguments, progress, needed)
+    if many_batches or where or attributes or ids is not None:
         progress.stage(f"indexing {len(vectors):,} rows")
-        search = Index(vectors, metric=metric, device=arguments.device, copy=False).search
+        index = Index(vectors, ids=ids, attributes=attributes, metric=metric, device=device, copy=False)
+        return _indexed(index, labels, where, group_by)
+    search = functools.partial(topk, corpus=vectors, metric=metric, device=device)
     return _Corpus(search, vectors, vectors.shape[1], metric, labels)
+
+
+def _groups_of(corpus: _Corpus, ids: Array, name: str | None) -> list[list[Any]] | None:
+    if name is None or not isinstance(corpus.rows, Index):
+        return None
+    return corpus.rows.get_attributes(ids).get(name, [[]] * len(ids))  # an empty index has no attributes
 
 
 def _check_queries(queries: Array, path: str) -> None:
@@ -94,10 +107,11 @@ def run(arguments: argparse.Namespace) -> int:
     suffix = os.path.splitext(output or "")[1].lower()
     write_truth = None if arguments.format else writer_for(suffix)
     step = max(1, min(_BATCH_QUERIES, _BATCH_RESULTS // k))
+    where = Where(arguments.where) if arguments.where else None
     with Progress() as progress:
         queries, query_labels, *_ = read_file(arguments.queries, arguments, progress, queries=True)
         _check_queries(queries, arguments.queries)
-        corpus = _open_corpus(arguments, len(queries) > step, progress)
+        corpus = _open_corpus(arguments, where, len(queries) > step, progress)
         if corpus.dim not in (None, queries.shape[1]):
             raise ValueError(
                 f"{arguments.queries} has dimension {queries.shape[1]}, "
@@ -108,7 +122,8 @@ def run(arguments: argparse.Namespace) -> int:
             for first in range(0, max(1, len(queries)), step):
                 scores, ids = corpus.search(queries[first : first + step], k=k, threads=threads)
                 progress.reach(first + len(ids))
-                yield Batch(first, scores, ids, query_labels, corpus.labels)
+                groups = _groups_of(corpus, ids, arguments.group_by)
+                yield Batch(first, scores, ids, query_labels, corpus.labels, groups)
 
         progress.stage("searching", "queries", len(queries))
         if output and write_truth:
