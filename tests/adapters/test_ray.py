@@ -1,5 +1,6 @@
 """A local Ray cluster gives the bits of one Index."""
 
+import json
 import os
 import signal
 import threading
@@ -9,9 +10,11 @@ import pytest
 
 ray = pytest.importorskip("ray")
 
+from sharding import assert_filters_agree, assert_same, entries  # noqa: E402
+
 import simsearch  # noqa: E402
 from simsearch.ray import ShardedIndex, _cluster  # noqa: E402
-from simsearch.ray._shard import split_files  # noqa: E402
+from simsearch.ray._sources import Reading, split_files  # noqa: E402
 from simsearch.ray._workers import Workers  # noqa: E402
 
 
@@ -21,6 +24,7 @@ def _local_ray():
     on_terminate = signal.getsignal(signal.SIGTERM)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_ADDRESS", "local")
+        patch.setattr(ray._private.ray_constants, "DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES", 200 << 20)
         yield
         ray.shutdown()
     signal.signal(signal.SIGTERM, on_terminate)
@@ -40,10 +44,12 @@ def sharded(corpus):
         yield index
 
 
-def assert_same(found, expected):
-    assert type(found) is type(expected)
-    for ours, theirs in zip(found, expected, strict=True):
-        assert (ours.dtype, ours.shape, ours.tobytes()) == (theirs.dtype, theirs.shape, theirs.tobytes())
+@pytest.fixture(scope="module")
+def pair(corpus):
+    """With ids and attributes: the shards, and one Index."""
+    ids, attributes = entries()
+    with ShardedIndex(corpus, shards=3, ids=ids, attributes=attributes, device="cpu") as index:
+        yield index, simsearch.Index(corpus, ids=ids, attributes=attributes)
 
 
 def assert_as_one_index(sharded, corpus, queries, threshold):
@@ -110,7 +116,7 @@ def test_files_are_read_by_the_workers_and_again_after_a_kill(tmp_path, corpus, 
     monkeypatch.chdir(tmp_path)
     np.save("a.npy", corpus[:50])
     np.savetxt("b.csv", corpus[50:], delimiter=",")
-    monkeypatch.setattr("simsearch._readers._format_of", lambda request: pytest.fail("the driver opened a file"))
+    monkeypatch.setattr("simsearch._readers.format_of", lambda request: pytest.fail("the driver opened a file"))
     with ShardedIndex(["a.npy", tmp_path / "b.csv"], shards=3, metric="l2", device="cpu") as index:
         os.kill(pid_of(index, 0), signal.SIGKILL)
         assert_as_one_index(index, corpus, samples[1], 5)
@@ -147,13 +153,133 @@ def test_bad_sources_are_named(tmp_path, corpus):
         ShardedIndex(tmp_path / "absent.npy", device="cpu")
 
 
+def test_filters_and_groups_also_after_a_kill(pair, samples):
+    os.kill(pid_of(pair[0], 2), signal.SIGKILL)
+    assert_filters_agree(*pair, samples[1])
+
+
+def test_counts_ids_and_attributes(pair, samples):
+    sharded, whole = pair
+    assert sharded.ids.tolist() == whole.ids.tolist()
+    assert not sharded.ids.flags.writeable
+    assert (sharded.count(), sharded.count({"late": True})) == (200, whole.count({"late": True}))
+    padded = whole.search(samples[1][:2], where={"tenant": simsearch.each([0, 9])}).ids
+    for ids in (whole.ids[::-1], padded, 5, []):
+        assert sharded.get_attributes(ids) == whole.get_attributes(ids)
+    with pytest.raises(KeyError, match="999"):
+        sharded.get_attributes([5, 999])
+
+
+def test_a_shard_remembers_the_rows_of_a_repeated_filter(pair, samples):
+    def remembered():
+        ask = pair[0]._workers.actors[0].__ray_call__
+        return ray.get(ask.remote(lambda shard: set(shard._index._state().selections)))
+
+    where = simsearch.Filter({"tenant": 3}, exclude=[8])
+    pair[0].search(samples[1], where=where)
+    first = remembered()
+    pair[0].search(samples[1][0], where=where)
+    assert remembered() == first != set()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"where": {"tennant": 1}},
+        {"where": {"late": "yes"}},  # which only the last shard can tell
+        {"where": {"tags": 1}},
+        {"where": {"tenant": {"$near": 1}}},
+        {"where": {"tenant": simsearch.each([1, 2])}},
+        {"mask": simsearch.each(np.ones((9, 199), bool))},
+        {"mask": simsearch.each(np.ones((8, 200), bool))},
+        {"group_by": "tags"},
+        {"group_by": "absent"},
+        {"group_by": 1},
+    ],
+)
+def test_a_bad_filter_raises_as_in_an_index(pair, samples, arguments):
+    messages = []
+    for index in pair:
+        with pytest.raises((TypeError, ValueError)) as raised:
+            index.search(samples[1], **arguments)
+        messages.append((type(raised.value), str(raised.value)))
+    assert messages[0] == messages[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"ids": [1, 2]}, "one id for each of the 200 vectors"),
+        ({"ids": [*range(199), 0]}, "0 is there more than once"),
+        ({"attributes": {"a": [1] * 100 + ["x"] * 100}}, "'a' must hold values of one type"),
+        ({"attributes": ["tenant"]}, "'tenant' was named, but the vectors are not in files"),
+    ],
+)
+def test_bad_ids_and_attributes(corpus, arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        ShardedIndex(corpus, shards=2, **arguments)
+
+
+def write_table(path, vectors, **columns):
+    rows = zip(*columns.values(), vectors.tolist(), strict=True)
+    if path.suffix == ".csv":
+        lines = [";".join(map(str, row)) for row in [(*columns, "vector"), *rows]]
+    else:
+        lines = [json.dumps(dict(zip((*columns, "vector"), row, strict=True))) for row in rows]
+    path.write_text("\n".join(lines))
+    return path
+
+
+def test_columns_of_files_have_one_type_in_all_shards(tmp_path, corpus, samples):
+    ids, codes = [*range(500, 300, -1)], [*(str(row % 9) for row in range(199)), "007"]
+    prices, rare = [*range(199), 0.5], [None] * 50 + [row % 3 for row in range(50)] + [None] * 100
+    paths = [
+        write_table(tmp_path / "a.csv", corpus[:50], id=ids[:50], code=codes[:50], price=prices[:50]),
+        write_table(tmp_path / "b.jsonl", corpus[50:100], id=ids[50:100], price=prices[50:100], rare=rare[50:100]),
+        write_table(tmp_path / "c.csv", corpus[100:150], id=ids[100:150], code=codes[100:150], price=prices[100:150]),
+        write_table(tmp_path / "d.csv", corpus[150:], id=ids[150:], code=codes[150:], price=prices[150:]),
+    ]
+    attributes = {"code": codes[:50] + [None] * 50 + codes[100:], "price": prices, "rare": rare}
+    whole = simsearch.Index(corpus, ids=ids, attributes=attributes)
+    with pytest.warns(UserWarning, match=r"d\.csv: column 'code' is read as strings, since '007'"):
+        sharded = ShardedIndex(paths, shards=3, ids="id", attributes=list(attributes), device="cpu")
+    with sharded:
+        assert sharded.get_attributes(sharded.ids) == whole.get_attributes(ids)
+        for where in ({"code": ["7", "007"]}, {"rare": {"$ne": 1}}, {"rare": 1}, {"price": {"$lt": 60.5}}):
+            for group_by in (None, *attributes):
+                assert_same(*(index.search(samples[1], where=where, group_by=group_by) for index in (sharded, whole)))
+
+        write_table(paths[0], corpus[:50], id=ids[:50], code=codes[1:51], price=prices[:50])
+        os.kill(pid_of(sharded, 0), signal.SIGKILL)
+        with pytest.raises(RuntimeError, match=r"shard 0 cannot be restored.*a\.csv"):
+            sharded.search(samples[1])
+
+
+def test_a_file_split_by_rows_with_its_ids_and_the_callers_attributes(tmp_path, corpus, samples):
+    ids, attributes = entries()
+    path = write_table(tmp_path / "a.csv", corpus, id=ids.tolist())
+    with ShardedIndex(path, shards=2, ids="id", attributes=attributes, metric="l2", device="cpu") as sharded:
+        assert_filters_agree(sharded, simsearch.Index(corpus, ids=ids, attributes=attributes, metric="l2"), samples[1])
+
+
+def test_files_that_disagree_are_refused(tmp_path, corpus):
+    paths = [
+        write_table(tmp_path / "a.jsonl", corpus[:2], id=[1, 2], kind=[1, 2]),
+        write_table(tmp_path / "b.jsonl", corpus[2:4], id=[3, 1], kind=["x", "y"]),
+    ]
+    with pytest.raises(ValueError, match="ids must be distinct, but 1 is"):
+        ShardedIndex(paths, shards=2, ids="id", device="cpu")
+    with pytest.raises(ValueError, match=r"'kind' holds integers in .*a\.jsonl, but strings in .*b\.jsonl"):
+        ShardedIndex(paths, shards=2, attributes=["kind"], device="cpu")
+
+
 def test_the_page_of_the_docs(run_page):
     assert run_page("ray.md") == 1
 
 
 def test_a_shard_with_no_place_raises(sharded):
     with pytest.raises(TimeoutError, match="no place for a shard"):
-        Workers(split_files(["a.npy"], None, 1), ("cosine", "cpu", 1), {"num_gpus": 10_000}, 0.2)
+        Workers(split_files(["a.npy"], Reading(), 1), list, ("cosine", "cpu", 1), {"num_gpus": 10_000}, 0.2)
 
 
 @pytest.mark.parametrize(("shards", "gpus", "share"), [(3, 0, 0), (2, 4, 1), (4, 4, 1), (3, 2, 0.5), (6, 1, 0.1666)])

@@ -117,8 +117,8 @@ _recent = _Recent()
 
 
 def _read(where: Any) -> Conditions | None:
-    if where is None:
-        return None
+    if where is None or isinstance(where, Conditions):  # a shard gets what its driver has read
+        return where
     if isinstance(where, Filter):
         return where._conditions
     if not isinstance(where, Each):

@@ -1,20 +1,24 @@
 """The ShardedIndex."""
 
-import itertools
 import os
 from typing import Any
 
 import numpy as np
 
 from .._devices.names import parse_device
+from .._filters.filter import read_filter
+from .._filters.language import each, read_mask
 from .._inputs.arrays import as_vectors, like, on_host
-from .._inputs.checks import check_bools, check_count, check_ids, check_mask, check_metric, check_threshold
+from .._inputs.checks import IdRangeError, check_count, check_ids, check_mask, check_metric, check_threshold
 from .._inputs.dtypes import Array
 from .._readers import Key
-from .._results import RangeResult, SearchResult
+from .._results import RangeResult, SearchResult, trimmed, without_own_ids
+from .._store.ids import refuse_repeats
 from . import _cluster
+from ._entries import Entries, spans_of
 from ._merge import merge_ranges, merge_top
-from ._shard import split_array, split_files
+from ._shard import Packed
+from ._sources import split_array, split_files
 from ._workers import Workers
 
 _NEIGHBOR_VALUES = 1 << 22  # how many values and results `neighbors` has in flight at a time
@@ -33,8 +37,11 @@ class ShardedIndex:
     """A read-only index whose rows are split among Ray actors. It gives the same bits as one Index of all the rows.
 
     vectors_or_files: a matrix, or one or more files that `read_vectors` reads and every worker can reach.
-        Ids are row numbers, counting on through the files in the order given.
     shards: the number of actors. The default is one for each GPU or, with none, for each machine.
+    ids: int64, one for each row, or the name of the files' column that has them. The default is row numbers, counting
+        on through the files in the order given.
+    attributes: columns as for an Index, or a list of the names of the files' columns. A name may end in a type, as in
+        "zip:string".
     key: as for `read_vectors`.
     device: "auto" for the cluster's GPUs if it has any, "cpu", "cuda" or "hip".
     start_timeout: the seconds to wait for Ray to find a place for a worker. Reading its rows does not count.
@@ -50,6 +57,8 @@ class ShardedIndex:
         vectors_or_files: Any,
         shards: int | None = None,
         *,
+        ids: Any = None,
+        attributes: Any = None,
         metric: str = "cosine",
         key: Key = None,
         device: str = "auto",
@@ -62,44 +71,47 @@ class ShardedIndex:
             raise ValueError(f"Ray chooses each shard's GPU, so device must be {device!r} with no number")
         if not start_timeout > 0:
             raise ValueError(f"start_timeout must be above 0, but got {start_timeout!r}")
-        paths = _paths_in(vectors_or_files)
+        paths, entries = _paths_in(vectors_or_files), Entries(key, ids, attributes)
         if not paths:
-            if key is not None:
-                raise ValueError("key was given, but the vectors are not in files")
             vectors = on_host(as_vectors(vectors_or_files, "vectors", single=False))
+            entries.check_matrix(len(vectors))
 
         _cluster.connect()
         gpus = _cluster.gpu_count(device)
         shards = shards or gpus or _cluster.node_count()
-        sources = split_files(paths, key, shards) if paths else split_array(vectors, shards)
+        sources = split_files(paths, entries.reading, shards) if paths else split_array(vectors, shards)
         settings = (metric, device if gpus else "cpu", _cluster.threads_each(shards))
-        self._workers = Workers(sources, settings, _cluster.actor_options(shards, gpus), start_timeout)
-        summaries = self._workers.summaries
-        self._dim = summaries[0].dim
-        *self._firsts, self._count = itertools.accumulate((summary.rows for summary in summaries), initial=0)
-        self._spans = list(itertools.pairwise([*self._firsts, self._count]))
-        for source, summary in zip(sources, summaries, strict=True):
-            if paths and summary.dim != self._dim:
+        self._workers = Workers(sources, entries.shares, settings, _cluster.actor_options(shards, gpus), start_timeout)
+        self._dim, self._spans = self._workers.summaries[0].dim, spans_of(self._workers.summaries)
+        self._count, self._ids = self._spans[-1][1], entries.ids
+        if entries.reading.ids:
+            try:
+                self._ids = np.concatenate(self._ask_all("ids"))
+                refuse_repeats(self._ids)
+            except BaseException:
                 self.close()
-                raise ValueError(
-                    f"{source[0][0]} has dimension {summary.dim}, but {paths[0]} has dimension {self._dim}"
-                )
+                raise
 
-    def _ask(
-        self, method: str, queries: Any, argument: Any, mask: Any, allow: Any, exclude: Any, **run: Any
+    def _ask_all(self, method: str, *arguments: Any) -> list[Any]:
+        return self._workers.run(lambda actors: [getattr(actor, method).remote(*arguments) for actor in actors])
+
+    def _masks(self, mask: Any) -> list[Any]:
+        """Each shard's part. The other filters name ids and values, so they are the same for all."""
+        if mask is None:
+            return [None] * self.shards
+        whole = read_mask(mask)
+        bools = check_mask(whole.bools, self._count, len(whole.bools) if whole.varies else None)
+        return [each(bools[:, first:end]) if whole.varies else bools[first:end] for first, end in self._spans]
+
+    def _scan(
+        self, method: str, queries: Any, where: Any, mask: Any, allow: Any, exclude: Any, **options: Any
     ) -> list[Any]:
         rows = on_host(as_vectors(queries, "queries", self._dim, "the index"))
-        mask = None if mask is None else check_mask(check_bools(mask), self._count)
-        given = {"allow": allow, "exclude": exclude}
-        lists = {name: check_ids(ids, name, for_lookup=True) for name, ids in given.items() if ids is not None}
-        options = [
-            {name: ids[(ids >= first) & (ids < end)] - first for name, ids in lists.items()}
-            | {"mask": None if mask is None else mask[first:end], **run}
-            for first, end in self._spans
-        ]
+        packed, masks = Packed.of(read_filter(where, None, allow, exclude)), self._masks(mask)
         return self._workers.run(
             lambda actors: [
-                actor.ask.remote(method, rows, argument, own) for actor, own in zip(actors, options, strict=True)
+                getattr(actor, method).remote(rows, packed, mask=own, **options)
+                for actor, own in zip(actors, masks, strict=True)
             ]
         )
 
@@ -108,6 +120,8 @@ class ShardedIndex:
         queries: Any,
         k: int = 10,
         *,
+        group_by: str | None = None,
+        where: Any = None,
         mask: Any = None,
         allow: Any = None,
         exclude: Any = None,
@@ -116,9 +130,9 @@ class ShardedIndex:
         threads: int | None = None,
     ) -> SearchResult:
         """As Index.search. `device`, `kernel` and `threads` are for each shard."""
-        k = check_count(k, "k")
-        found = self._ask("search", queries, k, mask, allow, exclude, device=device, kernel=kernel, threads=threads)
-        return SearchResult(*(like(queries, part) for part in merge_top(found, self._firsts, k, self._metric)))
+        k, run = check_count(k, "k"), {"device": device, "kernel": kernel, "threads": threads}
+        found = self._scan("search", queries, where, mask, allow, exclude, k=k, group_by=group_by, **run)
+        return SearchResult(*(like(queries, part) for part in merge_top(found, k, self._metric)))
 
     def range_search(
         self,
@@ -126,6 +140,7 @@ class ShardedIndex:
         threshold: float,
         *,
         max_results: int | None = 10_000_000,
+        where: Any = None,
         mask: Any = None,
         allow: Any = None,
         exclude: Any = None,
@@ -136,37 +151,66 @@ class ShardedIndex:
         """As Index.range_search. `max_results` is for all the shards together."""
         threshold = check_threshold(threshold)
         run = {"max_results": max_results, "device": device, "kernel": kernel, "threads": threads}
-        found = self._ask("range_search", queries, threshold, mask, allow, exclude, **run)
-        if max_results is not None and sum(len(ids) for _, _, ids in found) > max_results:
+        found = self._scan("range_search", queries, where, mask, allow, exclude, threshold=threshold, **run)
+        if max_results is not None and sum(len(part.ids) for part in found) > max_results:
             raise ValueError(f"more than max_results={max_results} rows are within threshold={threshold}")
-        return RangeResult(*(like(queries, part) for part in merge_ranges(found, self._firsts, self._metric)))
+        return RangeResult(*(like(queries, part) for part in merge_ranges(found, self._metric)))
 
-    def _search_rows(self, shard: int, first: int, end: int, k: int, run: dict[str, Any]) -> tuple[Array, Array]:
+    def _search_rows(self, shard: int, first: int, end: int, where: Packed, k: int, **run: Any) -> SearchResult:
         def calls(actors: list[Any]) -> list[Any]:
             rows = actors[shard].rows.remote(first, end)  # a reference, so the rows go from worker to worker
-            return [actor.ask.remote("search", rows, k, run) for actor in actors]
+            return [actor.search.remote(rows, where, k=k, **run) for actor in actors]
 
-        return merge_top(self._workers.run(calls), self._firsts, k, self._metric)
+        return merge_top(self._workers.run(calls), k, self._metric)
 
     def neighbors(
-        self, k: int = 10, *, device: str = "auto", kernel: str = "auto", threads: int | None = None
+        self, k: int = 10, *, where: Any = None, device: str = "auto", kernel: str = "auto", threads: int | None = None
     ) -> SearchResult:
         """As Index.neighbors."""
-        k = max(0, min(check_count(k, "k"), self._count - 1))
-        run = {"device": device, "kernel": kernel, "threads": threads}
-        scores, ids = np.empty((self._count, k), np.float32), np.empty((self._count, k), np.int64)
+        k, conditions = max(0, min(check_count(k, "k"), self._count - 1)), read_filter(where)
+        if conditions is not None:
+            conditions.check_queries(self._count)
+        run, own = {"device": device, "kernel": kernel, "threads": threads}, self.ids
+        scores, ids = np.full((self._count, k), np.nan, np.float32), np.full((self._count, k), -1, np.int64)
         step = max(1, _NEIGHBOR_VALUES // (self._dim + k * self.shards))
         for shard, (start, stop) in enumerate(self._spans):
             for first in range(start, stop, step):
-                end = min(first + step, stop)
-                found = self._search_rows(shard, first - start, end - start, k + 1, run)
-                # A stable sort moves the row itself to the end. Among many equal rows, it may not be there at all.
-                others = np.argsort(found[1] == np.arange(first, end)[:, None], axis=1, kind="stable")[:, :k]
-                scores[first:end], ids[first:end] = (np.take_along_axis(part, others, 1) for part in found)
-        return SearchResult(scores, ids)
+                part = slice(first, min(first + step, stop))
+                packed = Packed.of(conditions and conditions.for_queries(part))
+                found = self._search_rows(shard, first - start, part.stop - start, packed, k + 1, **run)
+                found = without_own_ids(found, own[part], k)
+                scores[part, : found.ids.shape[1]], ids[part, : found.ids.shape[1]] = found
+        return trimmed(scores, ids)
+
+    def count(self, where: Any = None) -> int:
+        """How many rows pass."""
+        return sum(self._ask_all("count", Packed.of(read_filter(where))))
+
+    def get_attributes(self, ids: Any) -> dict[str, list[Any]]:
+        """As Index.get_attributes."""
+        try:
+            wanted = check_ids(ids, "ids", matrix=True)
+        except IdRangeError as error:
+            raise KeyError(str(error)) from None
+        unknown = (wanted != -1).reshape(-1) if wanted.ndim == 2 else np.ones(len(wanted), bool)
+        found: dict[str, Array] = {}
+        for places, columns in self._ask_all("attributes", wanted.reshape(-1)):
+            unknown[places] = False
+            for name, values in columns.items():
+                found.setdefault(name, np.full(wanted.size, None))[places] = np.fromiter(values, object, len(values))
+        if unknown.any():
+            raise KeyError(int(wanted.reshape(-1)[unknown][0]))
+        return {name: values.reshape(wanted.shape).tolist() for name, values in found.items()}
 
     def __len__(self) -> int:
         return self._count
+
+    @property
+    def ids(self) -> Array:
+        """Read-only, in the order of the rows."""
+        ids = np.arange(self._count) if self._ids is None else self._ids.view()
+        ids.flags.writeable = False
+        return ids
 
     @property
     def dim(self) -> int:

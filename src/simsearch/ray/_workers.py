@@ -8,7 +8,8 @@ from typing import Any
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from ._shard import Shard, Source, Summary
+from ._shard import Shard, Summary
+from ._sources import Source
 
 _ATTEMPTS = 4
 
@@ -30,25 +31,38 @@ class Workers:
     """The driver does the replacing. Ray's own restarts skip an actor that was killed on purpose, and would not check
     that its source still holds the same rows."""
 
-    def __init__(self, sources: list[Source], settings: tuple[Any, ...], options: dict[str, Any], wait: float) -> None:
+    def __init__(
+        self,
+        sources: list[Source],
+        share_out: Callable[[list[Summary]], list[Any]],
+        settings: tuple[Any, ...],
+        options: dict[str, Any],
+        wait: float,
+    ) -> None:
+        """share_out: is called once, with what all the shards have read, for what each then loads with."""
         self._sources, self._settings, self._wait = sources, settings, wait
         self._factory = ray.remote(Shard).options(**options)
         self._repairing = threading.Lock()
         self._closed = False
         self.actors: list[Any] = [None] * len(sources)
-        self._summaries: dict[int, Summary] = {}
+        self.summaries: list[Summary] = []
+        self._shares: list[Any] = []
+        self._share_out: Callable[[list[Summary]], list[Any]] | None = share_out
         self.run(lambda actors: [])
-        self.summaries = [self._summaries[number] for number in range(len(sources))]
 
     def _start(self, numbers: list[int]) -> None:
         """An actor joins `actors` only once it holds the right rows."""
         started = [self._factory.remote(self._sources[number], *self._settings) for number in numbers]
         try:
             ray.get([actor.ping.remote() for actor in started], timeout=self._wait)
-            for number, summary in zip(numbers, _get([actor.load.remote() for actor in started]), strict=True):
-                if self._summaries.setdefault(number, summary) != summary:
+            summaries = _get([actor.read.remote() for actor in started])
+            if self._share_out:  # the first start, which is of all. It is let go, and the caller's columns with it.
+                self.summaries, self._shares, self._share_out = summaries, self._share_out(summaries), None
+            for number, summary in zip(numbers, summaries, strict=True):
+                if summary != self.summaries[number]:
                     files = ", ".join(getattr(part, "path", "an array") for part in self._sources[number])
                     raise RuntimeError(f"shard {number} cannot be restored, since its source has changed: {files}")
+            _get([actor.load.remote(self._shares[number]) for number, actor in zip(numbers, started, strict=True)])
         except BaseException as error:
             for actor in started:
                 ray.kill(actor)
@@ -94,7 +108,7 @@ class Workers:
     def close(self) -> None:
         with self._repairing:
             self._closed = True
-            actors, self.actors, self._sources = self.actors, [], []
+            actors, self.actors, self._sources, self._shares = self.actors, [], [], []
         if ray.is_initialized():  # or else ray.kill would start Ray
             for actor in filter(None, actors):
                 with contextlib.suppress(RayError):
