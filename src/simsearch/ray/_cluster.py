@@ -67,6 +67,7 @@ def threads_each(shards: int) -> int:
 
 def actor_options(shards: int, gpus: int) -> dict[str, Any]:
     # No CPU is reserved: an idle shard uses none, and there may be more shards than cores.
+    # One byte of memory is, since Ray places an actor that asks for nothing at random, whatever the strategy.
     # Ray counts in ten-thousandths of a GPU, so a share is rounded down to one.
     share = 10_000 // math.ceil(shards / gpus) / 10_000 if gpus else 0
-    return {"num_cpus": 0, "num_gpus": share, "scheduling_strategy": "SPREAD"}
+    return {"num_cpus": 0, "num_gpus": share, "memory": 1, "scheduling_strategy": "SPREAD"}
