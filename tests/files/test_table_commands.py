@@ -99,6 +99,14 @@ def test_labels_that_are_the_ids_are_not_kept_twice(run, tmp_path):
     assert simsearch.Index.load("saved").metadata == b""
 
 
+def test_a_glob_of_json_and_text_needs_a_stated_type(run, tmp_path):
+    (tmp_path / "part1.jsonl").write_text('{"n": 0, "embedding": [0.5, 1.5]}')
+    (tmp_path / "part2.csv").write_text('n,embedding\n2,"[1.5, 0.5]"\n')
+    assert "or state a type" in run("build", "part*", "-o", "saved", "--attribute", "n", status=2)[1]
+    run("build", "part*", "-o", "saved", "--attribute", "n:int")
+    assert simsearch.Index.load("saved").get_attributes([0, 1]) == {"n": [0, 2]}
+
+
 def built_column(run, tmp_path, cells, type=""):
     (tmp_path / "c.tsv").write_text("c\tembedding\n" + "".join(f"{cell}\t[0.5, 1.5]\n" for cell in cells))
     run("build", "c.tsv", "-o", "saved", "--attribute", f"c{type}")

@@ -132,7 +132,10 @@ class Piece(NamedTuple):
             absence = f"{path} has no column {name!r}; beside the vectors it has {listed(columns)}"
             absence += f"; the types are {', '.join(TYPES)}" * (":" in name)
             return cls(path, name, rows.start, [None] * len(contents.vectors[rows]), False, absence)
-        piece = cls(path, name, rows.start, columns[name][rows], contents.format == FORMATS["text"][0])
+        values = columns[name][rows]
+        # A glob may join text to other formats.
+        is_text = contents.format == FORMATS["text"][0] and all(isinstance(value, str | None) for value in values)
+        piece = cls(path, name, rows.start, values, is_text)
         return piece._replace(values=piece._read_as(wanted.type), is_text=False) if wanted.type else piece
 
     def _error(self, place: int, cause: str) -> FormatError:
