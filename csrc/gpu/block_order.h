@@ -26,6 +26,19 @@ SS_DEVICE Kth kth_largest(uint32_t count, uint32_t k, Key key) {
   constexpr int kBins = 256, kBinsPerLane = kBins / kWave;
   __shared__ uint32_t histogram[kBins];
   __shared__ Kth found;
+  if (count <= kBins / 2) {  // counting takes fewer steps in sequence
+    const uint32_t own = threadIdx.x < count ? histogram[threadIdx.x] = key(threadIdx.x) : 0;
+    __syncthreads();
+    uint32_t above = 0, ties = 0, earlier = 0;
+    for (uint32_t i = 0; i < count && threadIdx.x < count; ++i) {
+      above += histogram[i] > own;
+      ties += histogram[i] == own;
+      earlier += histogram[i] == own && i < threadIdx.x;
+    }
+    if (ties && above + earlier + 1 == k) found = {own, k - above, ties};
+    __syncthreads();
+    return found;
+  }
   Kth kth{0, k, 0};
   if (threadIdx.x < kBins) histogram[threadIdx.x] = 0;
   __syncthreads();
@@ -60,8 +73,17 @@ SS_DEVICE Kth kth_largest(uint32_t count, uint32_t k, Key key) {
   return kth;
 }
 
-// Bitonic, in the form whose comparisons all point one way, so that the count need not be a power of two.
+// The hits must differ. Bitonic, in the form whose comparisons all point one way, so that the count need not be a power
+// of two.
 SS_DEVICE void sort_hits(Hit* hits, int64_t count) {
+  if (count <= kWave) {  // each finds its place by counting
+    const Hit own = threadIdx.x < count ? hits[threadIdx.x] : Hit{};
+    int place = 0;
+    for (int i = 0; i < count && threadIdx.x < count; ++i) place += RanksBefore{}(hits[i], own);
+    __syncthreads();
+    if (threadIdx.x < count) hits[place] = own;
+    return __syncthreads();
+  }
   for (int64_t size = 2; size < 2 * count; size *= 2) {
     for (int64_t gap = size / 2; gap; gap /= 2) {
       for (int64_t pair = threadIdx.x;; pair += blockDim.x) {
