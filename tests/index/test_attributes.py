@@ -290,3 +290,17 @@ def test_each_does_no_python_work_for_each_query():
         return len(calls)
 
     assert python_calls(1000) < python_calls(10) + 100
+
+
+def test_a_filter_that_is_first_used_while_its_value_is_being_added_sees_it_afterwards(monkeypatch):
+    index, others = Index(X, attributes={"a": ["old"] * 4}), Filter({"a": {"$ne": "new"}})
+    snapshot, getsizeof = index.snapshot(), sys.getsizeof
+
+    def meanwhile(item):  # when the column's dictionary is half way through taking the value
+        assert snapshot.count(others) == 4
+        return getsizeof(item)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "getsizeof", meanwhile)
+        index.add(X[0], attributes={"a": ["new"]})
+    assert (len(index), index.count(others)) == (5, 4)

@@ -109,6 +109,7 @@ class _Bound(NamedTuple):
     code: bytes  # with its end
     columns: set[int]
     # The codings that it was made for and the sizes of their dictionaries, or None if it holds for one state only.
+    # The size is that of `codes`, which a writer extends last.
     made_for: list[tuple[Coding, int]] | None
 
 
@@ -125,7 +126,7 @@ def bind(rows: Selectable, conditions: Conditions) -> _Bound:
     if bound is not None:
         for coding, size in bound.made_for or ():
             attribute = rows.attributes.get(coding.name)
-            if attribute is None or attribute.coding is not coding or len(coding.dictionary.values) != size:
+            if attribute is None or attribute.coding is not coding or len(coding.dictionary.codes) != size:
                 break
         else:
             return bound
@@ -134,7 +135,7 @@ def bind(rows: Selectable, conditions: Conditions) -> _Bound:
         None if name is None else rows.attributes.get(name)
         for name in {name for node in nodes for name in _names_in(node)}
     ]
-    made_for = [(held.coding, len(held.coding.dictionary.values)) for held in codings if held] if all(codings) else None
+    made_for = [(held.coding, len(held.coding.dictionary.codes)) for held in codings if held] if all(codings) else None
     program = _compile_all(rows, nodes)
     bound = _Bound(program, ended(program).code(), program.columns(), made_for)
     if made_for is not None:
