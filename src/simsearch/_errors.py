@@ -1,6 +1,5 @@
 """Exceptions and warnings. The extension modules raise all but FormatError by name."""
 
-import os
 import re
 import sys
 import warnings
@@ -33,15 +32,20 @@ class TooManyResultsError(Exception):
 warned: set[str] = set()
 
 
+def warn_caller(message: str, category: type[Warning], *between: str) -> None:
+    """At the caller's own line: the first that is neither in this package nor in one of those `between`."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in (__package__, *between):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
+
+
 def warn_once(message: str) -> None:
-    """Once for each cause, whatever the sizes in it, and at the caller's own line."""
+    """Once for each cause, whatever the sizes in it."""
     cause = re.sub(r"(?<= )\d+", "", message)
     if cause not in warned:
         warned.add(cause)
-        level, frame = 1, sys._getframe()
-        while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
-            level, frame = level + 1, frame.f_back
-        warnings.warn(message, RuntimeWarning, stacklevel=level)
+        warn_caller(message, RuntimeWarning)
 
 
 def spoilt_index_error() -> ValueError:

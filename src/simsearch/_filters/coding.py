@@ -80,7 +80,7 @@ class Coding:
 
     @property
     def is_coded(self) -> bool:
-        return self.kind is Kind.STRING or self.kind in ELEMENTS
+        return self.kind in (Kind.STRING, Kind.OPAQUE) or self.kind in ELEMENTS
 
     def taking(self, kind: Kind) -> "Coding":
         """Itself, or what it becomes with its first values."""
@@ -115,7 +115,7 @@ class Coding:
     def _values_of(self, keys: Array) -> Iterable[Any]:
         if self.is_coded:
             values = map(self.dictionary.values.__getitem__, keys.tolist())
-            return values if self.kind is Kind.STRING else map(list, values)
+            return map(list, values) if self.kind in ELEMENTS else values
         if self.kind in (Kind.DATETIME, Kind.ZONED):
             epoch = EPOCH.replace(tzinfo=datetime.timezone.utc if self.kind is Kind.ZONED else None)
             return (epoch + datetime.timedelta(microseconds=key) for key in keys.tolist())

@@ -31,6 +31,16 @@ class Kind(enum.Enum):
     LIST = "empty lists"
     INTEGER_LIST = "lists of integers"
     STRING_LIST = "lists of strings"
+    OPAQUE = "objects"
+
+
+class Opaque:
+    """A value that an adapter keeps with a row, so that the two change together. No file can hold one."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
 
 NUMBERS = (Kind.INTEGER, Kind.FLOAT)
@@ -40,7 +50,7 @@ SEVERAL = (list, tuple, set, frozenset, range, np.ndarray)
 
 class Values(NamedTuple):
     kind: Kind
-    # Those that are not missing: a list of strings or of tuples, float64, or int64 (for datetimes, microseconds).
+    # Those that are not missing: a list of strings, tuples or Opaques, float64, or int64 (datetimes in microseconds).
     items: Any
     present: Array | None  # where they are; None if none is missing
 
@@ -104,6 +114,8 @@ def kind_of(kind: type) -> Kind | None:
         return Kind.STRING
     if issubclass(kind, datetime.date | np.datetime64):
         return Kind.DATETIME
+    if kind is Opaque:
+        return Kind.OPAQUE
     return Kind.LIST if issubclass(kind, SEVERAL) else None
 
 
@@ -168,6 +180,8 @@ def _from_objects(items: list[Any], kinds: set[Kind], name: str) -> tuple[Kind, 
     (kind,) = kinds
     if kind is Kind.STRING:
         return kind, list(items) if set(map(type, items)) == {str} else [str.__str__(item) for item in items]
+    if kind is Kind.OPAQUE:
+        return kind, items
     if kind is Kind.DATETIME:
         found, counts = zip(*(microseconds(item, name) for item in items), strict=True)
         if len(set(found)) > 1:
@@ -203,7 +217,7 @@ def read_values(values: Any, name: str) -> Values:
             raise TypeError(f"{name} is an array of {items.dtype} with shape {items.shape}, which no attribute holds")
         items = items.tolist()
     types, present = set(map(type, items)), None
-    if not types <= {str, int, bool, list} and any(missing := list(map(_is_missing, items))):
+    if not types <= {str, int, bool, list, Opaque} and any(missing := list(map(_is_missing, items))):
         present = ~np.array(missing)
         items = list(itertools.compress(items, present))
         types = set(map(type, items))

@@ -29,12 +29,14 @@ def pack(documents: dict[int, Document]) -> bytes:
     return json.dumps({_KEY: records}).encode()
 
 
-def unpack(index: Index, path: object) -> dict[int, Document]:
+def unpack(index: Index, path: object) -> list[Document]:
+    """In the order of the index's ids."""
     try:
         records = json.loads(index.metadata)[_KEY]
         documents = {row: Document(text, id=id, metadata=metadata) for row, id, text, metadata in records}
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError, RecursionError):
         raise FormatError(f"{path} is an index, but was not saved by a SimsearchVectorStore") from None
-    if set(documents) != set(index.ids.tolist()):
-        raise FormatError(f"{path} does not have one document for each of its vectors")
-    return documents
+    rows, ids = index.ids.tolist(), {document.id for document in documents.values()} - {None}
+    if set(documents) != set(rows) or len(ids) != len(rows):
+        raise FormatError(f"{path} does not have one document, with an id of its own, for each of its vectors")
+    return [documents[row] for row in rows]
