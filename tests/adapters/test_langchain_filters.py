@@ -84,7 +84,7 @@ def test_every_type_compares_with_every_other_as_in_python(name):
 
 def test_numpy_values_and_nan():
     store = store_of([{"a": value} for value in (np.int64(1), np.float32(1), np.str_("1"), np.ones(2), math.nan)])
-    filters = [1, np.float64(1), "1", {"$gt": 0}, {"$lt": math.nan}, {"$exists": False}]
+    filters = [1, np.float64(1), "1", {"$gt": 0}, math.nan, {"$exists": False}]
     assert [passing(store, {"a": one}) for one in filters] == [[0, 1], [0, 1], [2], [0, 1], [], [4]]
 
 

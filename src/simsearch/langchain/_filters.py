@@ -37,9 +37,10 @@ def _among(choices: Collection[Any]) -> Callable[[Any], bool]:
             hashed = frozenset(listed)
 
     def is_one(value: Any) -> bool:
-        with contextlib.suppress(TypeError):
-            return value in (hashed or listed)
-        return value in listed
+        if hashed:
+            with contextlib.suppress(TypeError):
+                return value in hashed
+        return any(value == choice for choice in listed)
 
     return lambda value: is_one(value) or (isinstance(value, SEVERAL) and any(map(is_one, value)))
 

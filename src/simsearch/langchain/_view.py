@@ -40,7 +40,8 @@ class View(Snapshot):
             return []
         state = self._state()
         coding, column = state.attributes[DOCUMENT]
-        return [held.value for held in coding.decode(column.take(state.find(rows)))]
+        held = coding.dictionary.values
+        return [held[code].value for code in column.take(state.find(rows)).tolist()]
 
     def find(self, ids: Sequence[str]) -> dict[str, tuple[int, Document]]:
         """The row and the document of each id that is there."""
