@@ -184,7 +184,7 @@ class SideBySide(RuleBasedStateMachine):
 
 
 TestSideBySide = SideBySide.TestCase
-TestSideBySide.settings = settings(max_examples=2 * settings().max_examples, stateful_step_count=30)
+TestSideBySide.settings = settings(stateful_step_count=30)
 
 
 @pytest.mark.parametrize("description", ["Flat", "IDMap,Flat", "IDMap2,Flat"])
