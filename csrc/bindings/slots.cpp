@@ -86,14 +86,25 @@ py::tuple pack(const py::array& mask) {
   return py::make_tuple(words, passing);
 }
 
+void sort_run(int64_t* values, int64_t count) {
+  if (std::is_sorted(values, values + count)) return;
+  if (count > 16) return std::sort(values, values + count);
+  for (int64_t i = 1; i < count; ++i) {  // an insertion sort with no branch to mispredict
+    int64_t value = values[i];
+    for (int64_t j = 0; j < i; ++j) {
+      const int64_t held = values[j];
+      values[j] = lesser(held, value), value = greater(held, value);
+    }
+    values[i] = value;
+  }
+}
+
 // Sorts values[offsets[i]:offsets[i + 1]] for each i, in place.
 void sort_runs(py::array values, const py::array& offsets) {
   int64_t* data = static_cast<int64_t*>(values.mutable_data());
   const Slots ends = slots_of(offsets);
   run_sized(1, 8.0 * values.size(), [&](cpu::Team&) {
-    for (int64_t i = 1; i < ends.count; ++i) {
-      if (!std::is_sorted(data + ends[i - 1], data + ends[i])) std::sort(data + ends[i - 1], data + ends[i]);
-    }
+    for (int64_t i = 1; i < ends.count; ++i) sort_run(data + ends[i - 1], ends[i] - ends[i - 1]);
   });
 }
 
