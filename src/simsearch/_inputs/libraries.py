@@ -70,7 +70,8 @@ class Torch(Library):
         return self.torch.from_numpy(values).to(like.device)
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> tuple[Any, int]:
-        array = like.new_empty(shape, dtype=self._dtypes[dtype])
+        # Torch reads sizes a microsecond sooner when they are not in a tuple.
+        array = like.new_empty(*shape or [()], dtype=self._dtypes[dtype])
         return array, array.data_ptr()
 
     def copy(self, array: Any) -> Any:

@@ -1,8 +1,9 @@
 """Several callers' searches as one. No result's bits depend on its batch, so none of them can tell."""
 
 import itertools
+import operator
 from collections.abc import Hashable, Sequence
-from typing import Any, cast
+from typing import Any
 
 from .. import _cpu
 from .._filters.filter import Conditions
@@ -16,10 +17,7 @@ from .request import Request, TopK
 # A request past one of these has a batch's speed already, and would hold the others up.
 _MOST_QUERIES, _MOST_K = 128, 1024
 _SMALL_K = 128  # a merged search takes the largest k, so larger ones are kept apart
-
-
-def k_of(request: Request) -> int:
-    return cast(TopK, request.collector).k
+_K = operator.attrgetter("collector.k")
 
 
 def is_small(request: Request) -> bool:
@@ -29,10 +27,10 @@ def is_small(request: Request) -> bool:
 
 def kind_of(request: Request) -> Hashable:
     """Equal for the requests that can share a scan."""
-    conditions = request.conditions
-    if (conditions is not None and conditions.lengths) or not is_small(request):
+    conditions, best = request.conditions, request.collector
+    if (conditions is not None and conditions.lengths) or type(best) is not TopK or not is_small(request):
         return object()
-    return request.run, request.group_by, k_of(request) <= _SMALL_K
+    return request.run, request.group_by, best.k <= _SMALL_K
 
 
 def _alone(state: State, request: Request) -> Any:
@@ -45,7 +43,7 @@ def _alone(state: State, request: Request) -> Any:
 
 def _together(state: State, requests: Sequence[Request]) -> list[Any]:
     """Raises if any of them is at fault."""
-    given, ks = [request.queries for request in requests], list(map(k_of, requests))
+    given, ks = [request.queries for request in requests], list(map(_K, requests))
     queries, counts, refused = _cpu.stack_queries(given, state.dim or 0)
     if refused:
         raise ValueError
