@@ -178,3 +178,41 @@ def test_bad_input_is_one_line_and_changes_no_file(run, table, tmp_path, argumen
     assert (out, err.count("\n")) == ("", 1)
     assert cause in err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.arrow"])
+def test_columns_that_share_a_name_are_an_error_where_it_is_asked_for(run, vectors, name):
+    def write(names, *columns):
+        if name.endswith(".csv"):
+            with open(name, "w") as file:
+                file.writelines(";".join(map(str, row)) + "\n" for row in [names.split(), *zip(*columns, strict=True)])
+        else:
+            table = pytest.importorskip("pyarrow").table(list(columns), names.split())
+            writers = (
+                pytest.importorskip("pyarrow.parquet").write_table,
+                pytest.importorskip("pyarrow.feather").write_feather,
+            )
+            writers[name.endswith(".arrow")](table, name)
+
+    rows, others = vectors[:2].tolist(), vectors[2:4].tolist()
+    write("id tenant embedding id tenant", [5, 6], [1, 2], rows, [5, 6], [2, 1])
+    run("build", name, "-o", "saved", "--ids", "id")
+    assert list(map(int, simsearch.read_vectors(name, return_labels=True)[1])) == [5, 6]
+    for option in (["--ids", "tenant"], ["--attribute", "tenant"], ["--where", '{"tenant": 1}']):
+        assert "several columns are named 'tenant'" in run("search", name, "q.npy", *option, status=2)[1]
+
+    write("id id embedding", [5, 6], [7, 8], rows)
+    assert simsearch.read_vectors(name).tolist() == rows
+    assert "labels   none" in run("info", name)
+    with pytest.raises(simsearch.FormatError, match=r"labels .* several columns are named 'id'"):
+        simsearch.read_vectors(name, return_labels=True)
+
+    write("emb emb", rows, others)
+    with pytest.raises(simsearch.FormatError, match="several columns are named 'emb'"):
+        simsearch.read_vectors(name, key="emb")
+    assert simsearch.read_vectors(name, key="1:2").tolist() == others
+
+    write("x0 x1 x0 x1", *vectors[:2].T.tolist())
+    with pytest.raises(simsearch.FormatError, match="several columns are named 'x0'"):
+        simsearch.read_vectors(name)
+    assert simsearch.read_vectors(name, key="0:4").tolist() == rows

@@ -53,7 +53,9 @@ def read_file(
     progress.stage("reading the queries" if queries else "reading the corpus")
     keys = arguments.query_key if queries else arguments.key
     key, encoding = keys[0] if keys and len(keys) == 1 else keys, arguments.encoding
-    return read(path, key, encoding=encoding, labels=True, columns=columns, queries=queries, progress=progress.reach)
+    return read(
+        path, key, encoding=encoding, labels="if clear", columns=columns, queries=queries, progress=progress.reach
+    )
 
 
 def _by_id(labels: list[Any] | Array | None, ids: Array | None) -> Labels:

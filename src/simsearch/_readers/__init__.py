@@ -28,7 +28,8 @@ class Contents(NamedTuple):
     vectors: Array
     labels: Column | None
     metric: str | None  # where the file says; it may be one that cannot be searched by
-    columns: Mapping[str, list[Any]]  # all of a table's but the vectors, by dotted name. Delimited text gives strings.
+    # All of a table's but the vectors, by dotted name, as in Found. Delimited text gives strings.
+    columns: Mapping[str, list[Any] | None]
     format: str  # for people to read
 
 
@@ -46,7 +47,7 @@ def read(
     key: Key = None,
     *,
     encoding: str | None = None,
-    labels: bool = False,
+    labels: bool | Literal["if clear"] = False,
     columns: bool = False,
     queries: bool = False,
     progress: Callable[[int], None] = lambda rows: None,
@@ -61,7 +62,7 @@ def read(
     except LookupError:
         raise ValueError(f"encoding must name a text encoding, such as 'cp1251', but got {encoding!r}") from None
     request = Request(
-        os.fsdecode(path), key, encoding, labels, columns, queries, lambda rows: progress(done + rows), {}
+        os.fsdecode(path), key, encoding, bool(labels), columns, queries, lambda rows: progress(done + rows), {}
     )
     files, shards, done = files_of(request.path), {}, 0
     for file in files:
@@ -72,9 +73,16 @@ def read(
     if not shards:
         raise FormatError(f"{request.path}: none of the {len(files):,} files has a vector")
     vectors, candidates, metric, others = joined(shards)
+    try:
+        picked = pick_labels(candidates) if labels else None
+    except FormatError as error:
+        if labels != "if clear":
+            raise FormatError(f"{request.path}: {error}") from None
+        picked = None
+        request.warn("it is read without labels:", str(error))
     for message in request.warnings.values():
         warnings.warn(message, stacklevel=3)
-    return Contents(vectors, pick_labels(candidates) if labels else None, metric, others, FORMATS[reader][0])
+    return Contents(vectors, picked, metric, others, FORMATS[reader][0])
 
 
 @overload

@@ -22,7 +22,7 @@ from .._inputs.dtypes import Array
 from .._inputs.values import ELEMENTS, HIGHEST, LOWEST, Kind, read_values
 from . import Contents
 from .formats import FORMATS
-from .names import listed
+from .names import listed, shared_name
 
 _GAPS = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"}  # in lower case, and not among strings
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
@@ -132,7 +132,9 @@ class Piece(NamedTuple):
             absence = f"{path} has no column {name!r}; beside the vectors it has {listed(columns)}"
             absence += f"; the types are {', '.join(TYPES)}" * (":" in name)
             return cls(path, name, rows.start, [None] * len(contents.vectors[rows]), False, absence)
-        values = columns[name][rows]
+        if (column := columns[name]) is None:
+            raise FormatError(f"{path}: {shared_name(name)}")
+        values = column[rows]
         # A glob may join text to other formats.
         is_text = contents.format == FORMATS["text"][0] and all(isinstance(value, str | None) for value in values)
         piece = cls(path, name, rows.start, values, is_text)

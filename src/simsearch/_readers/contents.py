@@ -39,9 +39,10 @@ class Request(NamedTuple):
 
 class Found(NamedTuple):
     vectors: Array
-    labels: Mapping[str, Column] = {}  # the columns that could be the labels, best first
+    # In both mappings, None stands for columns that share the name and differ.
+    labels: Mapping[str, Column | None] = {}  # the columns that could be the labels, best first
     metric: str | None = None  # where the file says; it may be one that cannot be searched by
-    columns: Mapping[str, list[Any]] = {}
+    columns: Mapping[str, list[Any] | None] = {}
 
     def checked(self) -> "Found":
         vectors = self.vectors

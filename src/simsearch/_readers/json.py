@@ -171,5 +171,6 @@ def read(request: Request) -> Found:
                 column.append(record.get(field))
             if request.columns:
                 others.append({field: it for field, it in record.items() if field not in taken})
-    columns = {".".join(field): [row.get(field) for row in others] for field in dict.fromkeys(itertools.chain(*others))}
+    fields = list(dict.fromkeys(itertools.chain(*others)))
+    columns = tables.by_name((".".join(field), [row.get(field) for row in others]) for field in fields)
     return Found(collector.matrix(), {".".join(field): column for field, column in labels.items()}, None, columns)

@@ -26,6 +26,10 @@ def could_be_any(names: Iterable[str]) -> FormatError:
     return FormatError(f"the vectors could be any of {listed(names)}; choose one with key= (--key)")
 
 
+def shared_name(name: str) -> str:
+    return f"several columns are named {name[:40]!r}; rename all but one"
+
+
 def is_vector_name(name: str) -> bool:
     return name.lower() in VECTOR_NAMES
 

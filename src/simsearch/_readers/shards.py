@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,9 @@ def files_of(path: str) -> list[str]:
     return sorted(filter(os.path.isfile, glob.glob(path, recursive=True) if is_glob else []), key=_natural) or [path]
 
 
-def _end_to_end(parts: Sequence[Column]) -> Column:
+def _end_to_end(pieces: Sequence[Column | None]) -> Any:
+    if len(parts := [piece for piece in pieces if piece is not None]) < len(pieces):
+        return None
     if all(isinstance(part, np.ndarray) and part.dtype == np.asarray(parts[0][:0]).dtype for part in parts):
         return np.concatenate(parts)
     return list(itertools.chain.from_iterable(p.tolist() if isinstance(p, np.ndarray) else p for p in parts))
@@ -71,7 +74,7 @@ def joined(shards: Mapping[str, Found]) -> Found:
     shared = [name for name in first.labels if all(name in part.labels for part in parts)]
     labels = {name: _end_to_end([part.labels[name] for part in parts]) for name in shared}
     columns = {
-        name: [value for part in parts for value in part.columns.get(name, [None] * len(part.vectors))]
+        name: _end_to_end([part.columns.get(name, [None] * len(part.vectors)) for part in parts])
         for name in dict.fromkeys(name for part in parts for name in part.columns)
     }
     return Found(np.concatenate(vectors), labels, first.metric, columns)

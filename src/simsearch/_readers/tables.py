@@ -1,9 +1,9 @@
 """Which columns of a table hold the vectors, and which the labels: in text, JSON, Parquet and Arrow alike."""
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,21 @@ _FIRST_DIMENSION = re.compile(r"\D*0|[VXvx]1")
 _SLICE = re.compile(r"(-?\d{1,9})?:(-?\d{1,9})?")
 _RIVAL_COLUMNS = 8  # so many numbered ones are as much a vector as a list is
 _MOST_LABEL_COLUMNS = 16
+_C = TypeVar("_C", bound=Column)
+
+
+def by_name(columns: Iterable[tuple[str, _C]]) -> dict[str, _C | None]:
+    """None for a name that columns share, unless they are equal, as the key of a join is."""
+    named: dict[str, _C | None] = {}
+    for name, values in columns:
+        if (first := named.setdefault(name, values)) is not values and (first is None or list(first) != list(values)):
+            named[name] = None
+    return named
+
+
+def namesakes(names: Sequence[str], place: int) -> list[int]:
+    """The place, and any others that have its name."""
+    return [other for other, name in enumerate(names) if name == names[place]] if names and names[place] else [place]
 
 
 def _families(names: Sequence[str]) -> dict[str, list[int]]:
@@ -88,6 +103,14 @@ def pick_vector(fields: Sequence[Field], kinds: str, where: str, request: Reques
         vector = _unkeyed(fields, names, kinds) if request.key is None else _keyed(names, request.key)
     except FormatError as error:
         raise FormatError(f"{where}{error}") from None
+    by_names = (
+        is_family([names[place] for place in vector]) if request.key is None else not sliced(request.key, len(names))
+    )
+    if by_names:
+        counts = Counter(names)
+        if shared := next((names[place] for place in vector if counts[names[place]] > 1), None):
+            choice = f"or give the vector's places with key= (--key), as in key='{vector[0]}:{max(vector) + 1}'"
+            raise FormatError(f"{where}{known.shared_name(shared)}, {choice}")
     whole, first = [place for place in vector if kinds[place] == WHOLE], names[vector[0]]
     if request.key is None and 0 < 2 * len(whole) < len(vector) and not is_family([names[place] for place in vector]):
         doubt = "has whole numbers beside fractions, read as a dimension; key= (--key) chooses the columns"
@@ -117,12 +140,14 @@ def tells_rows_apart(name: str, values: Column) -> bool:
     return any(value != values[0] for value in values)
 
 
-def pick_labels(candidates: Mapping[str, Column]) -> Column | None:
+def pick_labels(candidates: Mapping[str, Column | None]) -> Column | None:
     """A constant is no label, unless its name says so and there is nothing better than row numbers."""
     chosen = None
     for name, values in candidates.items():
         if chosen is not None and known.ROW_NUMBER_NAME.fullmatch(name):
             break
+        if values is None:
+            raise FormatError(f"the labels are in doubt, since {known.shared_name(name)}")
         if tells_rows_apart(name, values):
             chosen = values
             break

@@ -14,7 +14,7 @@ from .collector import Collector
 from .contents import Found, Request
 from .layout import Layout, find_layout
 from .lines import Line, read_lines
-from .tables import NUMBER
+from .tables import NUMBER, by_name, namesakes
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.I)
 
@@ -72,9 +72,10 @@ def read(request: Request) -> Found:
     vector, start = layout.vector, layout.above.line if layout.above else 0
     adjacent = isinstance(vector, range) or vector == list(range(vector[0], vector[-1] + 1))
     values_of = operator.itemgetter(slice(vector[0], vector[-1] + 1)) if adjacent else operator.itemgetter(*vector)
-    labels = layout.labels if request.labels else {}
+    candidates = layout.labels if request.labels else {}
+    labels = [(name, place) for name, first in candidates.items() for place in namesakes(layout.names, first)]
     others = sorted({*range(len(layout.names))} - {*vector}) if request.columns and layout.names else []
-    kept: dict[int, list[str]] = {place: [] for place in [*labels.values(), *others]}
+    kept: dict[int, list[str]] = {place: [] for place in [*(place for _, place in labels), *others]}
     collector = Collector(request, functools.partial(_parse, decimal_comma=layout.decimal_comma))
     for line, cells in split_rows(read_lines(request, LONGEST_ROW), layout.delimiter):
         if line[0] > start and not _is_aside(cells, layout):
@@ -91,5 +92,5 @@ def read(request: Request) -> Found:
         sums = vectors[:-1].sum(axis=0, dtype=np.float64)
         if np.allclose(vectors[-1], sums, rtol=1e-3, atol=1e-3 * np.abs(sums).mean()):
             raise FormatError(f"{where}, {total!r}, is the sum of the lines above and not a vector; delete it")
-    columns = {layout.names[place]: kept[place] for place in others}
-    return Found(vectors, {name: kept[place] for name, place in labels.items()}, None, columns)
+    columns = by_name((layout.names[place], kept[place]) for place in others)
+    return Found(vectors, by_name((name, kept[place]) for name, place in labels), None, columns)
