@@ -115,3 +115,21 @@ def test_base64_that_does_not_say_its_type_warns(read):
 def test_errors(read, text, cause):
     with pytest.raises(FormatError, match=cause):
         read(text, "a.json")
+
+
+@pytest.mark.parametrize("stray", ["note", "title", "id"])
+@pytest.mark.parametrize("field", ["source", "index", None])
+def test_a_field_that_one_record_has_is_no_label(read, stray, field):
+    def record(id, row):
+        return {**({stray: "checked"} if id == "a" else {}), **({field: id} if field else {}), "embedding": row}
+
+    assert read(lines(record), "a.jsonl")[1] == (field and list(ROWS))
+
+
+def test_labels_that_some_records_lack(read):
+    def labels(field, having):
+        return read("".join(json.dumps({field: it or None, "vec": [0.5, 1]}) + "\n" for it in having), "a.jsonl")[1]
+
+    assert labels("note", ["a", "b", ""]) == ["a", "b", ""]
+    assert labels("note", ["a", "b", "", "", ""]) is None
+    assert labels("id", ["a", "b", "", "", ""]) == ["a", "b", "", "", ""]

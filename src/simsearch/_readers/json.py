@@ -17,7 +17,7 @@ from . import tables
 from .collector import Collector
 from .contents import Found, Request
 from .lines import continuing, read_lines
-from .names import DEEPEST_FIELD, is_vector_name
+from .names import DEEPEST_FIELD, is_label_name, is_vector_name
 from .tables import FRACTION, FRACTIONS, LIST, NULL, OPAQUE, OTHER, TEXT, WHOLE, WHOLES, Field
 
 Record: TypeAlias = MutableMapping[Field, Any]
@@ -147,6 +147,12 @@ def _parse(rows: list[list[Any]], places: list[str]) -> Array:
         raise FormatError(f"{where} has a value that does not fit float32") from None
 
 
+def _is_stray(field: Field, column: list[Any]) -> bool:
+    """Such as a note on a few records, which would leave the others without a label."""
+    having = len(column) - column.count(None)
+    return having == 1 < len(column) or (2 * having <= len(column) and not is_label_name(field[-1]))
+
+
 def read(request: Request) -> Found:
     values, collector = _values(request), Collector(request, _parse)
     start = list(itertools.islice(values, 2))
@@ -173,4 +179,5 @@ def read(request: Request) -> Found:
                 others.append({field: it for field, it in record.items() if field not in taken})
     fields = list(dict.fromkeys(itertools.chain(*others)))
     columns = tables.by_name((".".join(field), [row.get(field) for row in others]) for field in fields)
-    return Found(collector.matrix(), {".".join(field): column for field, column in labels.items()}, None, columns)
+    candidates = {".".join(field): column for field, column in labels.items() if not _is_stray(field, column)}
+    return Found(collector.matrix(), candidates, None, columns)
