@@ -363,3 +363,14 @@ def test_a_model_that_is_not_an_embeddings():
     assert (
         ids(asyncio.run(SimsearchVectorStore.from_texts(["1 0"], Bare(), ids=["a"]).asimilarity_search("1 0"))) == "a"
     )
+
+
+def test_adding_new_ids_scans_nothing(store, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("simsearch.langchain._view.select", None)
+        store.add_texts(["2 1", "3 1"], ids=["e", "f"])
+        store.add_texts(["4 1"])
+    store.delete(["e"])
+    store.add_texts(["5 1", "6 1", "7 1"], ids=["e", "f", "g"])
+    assert [found.page_content for found in store.get_by_ids(list("efgh"))] == ["5 1", "6 1", "7 1"]
+    assert len(store) == 8

@@ -45,7 +45,11 @@ class View(Snapshot):
 
     def find(self, ids: Sequence[str]) -> dict[str, tuple[int, Document]]:
         """The row and the document of each id that is there."""
-        rows = self.rows({ID: list(ids)})
+        # The column's dictionary has every id in use, and some that were deleted. So new ones need no scan.
+        held = self._state().attributes.get(ID)
+        if not held or not (ids := [id for id in ids if id in held.coding.dictionary.codes]):
+            return {}
+        rows = self.rows({ID: ids})
         return {str(found.id): (row, found) for row, found in zip(rows.tolist(), self.documents(rows), strict=True)}
 
     def save_documents(self, path: "str | os.PathLike[str]") -> None:
