@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import simsearch
+from simsearch._readers import read
 
 IDS = [50, -1, 2**40, 7, 0, 3]
 COLUMNS = {
@@ -216,3 +217,14 @@ def test_columns_that_share_a_name_are_an_error_where_it_is_asked_for(run, vecto
     with pytest.raises(simsearch.FormatError, match="several columns are named 'x0'"):
         simsearch.read_vectors(name)
     assert simsearch.read_vectors(name, key="0:4").tolist() == rows
+
+
+def test_columns_that_are_not_asked_for_are_not_read(run, vectors):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    never = arrow.array([2**62] * 6, arrow.timestamp("us"))  # which no datetime can hold
+    parquet.write_table(arrow.table({"chunk": IDS, "expires": never, "embedding": list(vectors)}), "t.parquet")
+    run("build", "t.parquet", "-o", "saved", "--ids", "chunk")
+    assert "it has 'chunk', 'expires'" in run("build", "t.parquet", "-o", "saved", "--ids", "id", status=2)[1]
+    for name in ("t.csv", "t.jsonl"):
+        columns = read(write_table(name, vectors), columns={"name"}).columns
+        assert columns == {"chunk": [], "name": COLUMNS["name"], "tenant": [], "doc": [], "day": []}

@@ -3,7 +3,7 @@
 import argparse
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +48,12 @@ def add_corpus_options(parser: argparse.ArgumentParser) -> None:
 
 
 def read_file(
-    path: str, arguments: argparse.Namespace, progress: Progress, *, queries: bool = False, columns: bool = False
+    path: str,
+    arguments: argparse.Namespace,
+    progress: Progress,
+    *,
+    queries: bool = False,
+    columns: Collection[str] = (),
 ) -> Contents:
     progress.stage("reading the queries" if queries else "reading the corpus")
     keys = arguments.query_key if queries else arguments.key
@@ -71,7 +76,7 @@ def read_table(arguments: argparse.Namespace, progress: Progress, needed: Iterab
     path, id_column = arguments.corpus, None if arguments.ids is None else Wanted.parse(arguments.ids)
     wanted = {name: Wanted(name) for name in needed}
     wanted |= {column.name: column for column in wanted_attributes(arguments.attribute)}
-    contents = read_file(path, arguments, progress, columns=bool(id_column or wanted))
+    contents = read_file(path, arguments, progress, columns={*wanted, *([id_column.name] if id_column else [])})
     metric = _choose_metric(arguments.metric, contents.metric, path)
     ids = Piece.of(path, contents, id_column).ids() if id_column else None
     attributes = {name: Piece.of(path, contents, column).alone() for name, column in wanted.items()}

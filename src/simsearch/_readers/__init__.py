@@ -7,7 +7,7 @@ and what settles it. That is a warning where one reading is customary, and other
 import importlib
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, overload
 
 import numpy as np
@@ -48,7 +48,7 @@ def read(
     *,
     encoding: str | None = None,
     labels: bool | Literal["if clear"] = False,
-    columns: bool = False,
+    columns: bool | Collection[str] = False,
     queries: bool = False,
     progress: Callable[[int], None] = lambda rows: None,
 ) -> Contents:

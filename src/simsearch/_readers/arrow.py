@@ -112,10 +112,12 @@ def read(request: Request) -> Found:
             labels |= tables.by_name((name, _as_labels(it)) for _, it in columns_at(tables.namesakes(names, place)))
             if (column := labels[name]) is None or (len(column) > 1 and tables.tells_rows_apart(name, column)):
                 break
-        others = columns_at(sorted({*range(len(fields))} - {*vector})) if request.columns else []
+        others = sorted({*range(len(fields))} - {*vector}) if request.columns else []
+        wanted = columns_at([place for place in others if request.wants(names[place])]) if others else []
         try:
             table = pyarrow.table([column for _, column in parts], [name for name, _ in parts])
             vectors = from_arrow(table, "its", lambda nbytes: check_array_size(nbytes, request.path))
         except ValueError as error:
             raise FormatError(str(error)) from None
-        return Found(vectors, labels, None, tables.by_name((name, column.to_pylist()) for name, column in others))
+        columns = tables.by_name((name, column.to_pylist()) for name, column in wanted)
+        return Found(vectors, labels, None, {names[place]: columns.get(names[place], []) for place in others})

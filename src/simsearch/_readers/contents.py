@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,7 +20,7 @@ class Request(NamedTuple):
     key: str | tuple[str, ...] | None
     encoding: str | None
     labels: bool  # whether they are wanted
-    columns: bool  # whether a table's other columns are
+    columns: bool | Collection[str]  # whether a table's other columns are, or which. The rest are listed, but empty.
     queries: bool  # of a file with both a corpus and queries, which is meant
     progress: Callable[[int], None]  # slow readers call it with the number of rows so far
     warnings: dict[str, str]  # by their wording, so that each is given once however many lines or shards share it
@@ -28,6 +28,9 @@ class Request(NamedTuple):
     @property
     def suffix(self) -> str:
         return suffix_of(self.path)
+
+    def wants(self, column: str) -> bool:
+        return self.columns if isinstance(self.columns, bool) else column in self.columns
 
     def refuse_key(self) -> None:
         if self.key is not None:

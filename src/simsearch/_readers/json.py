@@ -160,6 +160,7 @@ def read(request: Request) -> Found:
     vector = _vector_fields(start[0][0], _flat(start[0][1], peek=True), request) if start else []
     taken, seen, others = set(vector), set(vector), []
     labels: dict[Field, list[Any]] = {}
+    wanted: dict[Field, bool] = {}
     for place, value in itertools.chain(start, values):
         for where, record in _records(place, _flat(value), vector[0]):
             if request.labels and not collector.count:
@@ -176,8 +177,10 @@ def read(request: Request) -> Found:
             for field, column in labels.items():
                 column.append(record.get(field))
             if request.columns:
-                others.append({field: it for field, it in record.items() if field not in taken})
-    fields = list(dict.fromkeys(itertools.chain(*others)))
-    columns = tables.by_name((".".join(field), [row.get(field) for row in others]) for field in fields)
+                wanted |= {it: request.wants(".".join(it)) for it in record if it not in wanted and it not in taken}
+                others.append({field: it for field, it in record.items() if wanted.get(field)})
+    columns = tables.by_name(
+        (".".join(field), [row.get(field) for row in others] if wanted[field] else []) for field in wanted
+    )
     candidates = {".".join(field): column for field, column in labels.items() if not _is_stray(field, column)}
     return Found(collector.matrix(), candidates, None, columns)

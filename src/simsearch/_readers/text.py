@@ -75,7 +75,8 @@ def read(request: Request) -> Found:
     candidates = layout.labels if request.labels else {}
     labels = [(name, place) for name, first in candidates.items() for place in namesakes(layout.names, first)]
     others = sorted({*range(len(layout.names))} - {*vector}) if request.columns and layout.names else []
-    kept: dict[int, list[str]] = {place: [] for place in [*(place for _, place in labels), *others]}
+    wanted = {place for place in others if request.wants(layout.names[place])}
+    kept: dict[int, list[str]] = {place: [] for place in [*(place for _, place in labels), *wanted]}
     collector = Collector(request, functools.partial(_parse, decimal_comma=layout.decimal_comma))
     for line, cells in split_rows(read_lines(request, LONGEST_ROW), layout.delimiter):
         if line[0] > start and not _is_aside(cells, layout):
@@ -92,5 +93,5 @@ def read(request: Request) -> Found:
         sums = vectors[:-1].sum(axis=0, dtype=np.float64)
         if np.allclose(vectors[-1], sums, rtol=1e-3, atol=1e-3 * np.abs(sums).mean()):
             raise FormatError(f"{where}, {total!r}, is the sum of the lines above and not a vector; delete it")
-    columns = by_name((layout.names[place], kept[place]) for place in others)
+    columns = by_name((layout.names[place], kept[place] if place in wanted else []) for place in others)
     return Found(vectors, by_name((name, kept[place]) for name, place in labels), None, columns)
