@@ -228,3 +228,12 @@ def test_columns_that_are_not_asked_for_are_not_read(run, vectors):
     for name in ("t.csv", "t.jsonl"):
         columns = read(write_table(name, vectors), columns={"name"}).columns
         assert columns == {"chunk": [], "name": COLUMNS["name"], "tenant": [], "doc": [], "day": []}
+
+
+def test_a_row_that_ends_before_a_column_that_is_asked_for(run, recwarn):
+    with open("t.csv", "w") as file:
+        file.write('embedding,id,tenant\n"[1.0,0.5]",1,a\n"[0.5,1.5]",2,\n"[0.5,2.5]",3')
+    read("t.csv", columns={"id"})
+    assert not recwarn
+    with pytest.warns(UserWarning, match="line 4 ends before column 'tenant'"):
+        assert read("t.csv", columns={"tenant"}).columns["tenant"] == ["a", "", ""]

@@ -76,11 +76,15 @@ def read(request: Request) -> Found:
     labels = [(name, place) for name, first in candidates.items() for place in namesakes(layout.names, first)]
     others = sorted({*range(len(layout.names))} - {*vector}) if request.columns and layout.names else []
     wanted = {place for place in others if request.wants(layout.names[place])}
+    last = max(wanted, default=-1)
     kept: dict[int, list[str]] = {place: [] for place in [*(place for _, place in labels), *wanted]}
     collector = Collector(request, functools.partial(_parse, decimal_comma=layout.decimal_comma))
     for line, cells in split_rows(read_lines(request, LONGEST_ROW), layout.delimiter):
         if line[0] > start and not _is_aside(cells, layout):
             where, row = f"line {line[0]}", cells if len(cells) == layout.width else _fitted(line, cells, layout)
+            if len(cells) <= last and layout.delimiter != SPACES:
+                lost = f"ends before column {layout.names[last]!r}, which is read as empty; is the file truncated?"
+                request.warn(where, lost)
             collector.add(where, items_of(row[vector[0]]) if layout.in_one_cell else values_of(row))
             for place, column in kept.items():
                 column.append(row[place] if layout.delimiter == SPACES else row[place].strip(" "))
