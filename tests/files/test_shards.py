@@ -81,3 +81,21 @@ def test_other_columns_by_name(tmp_path):
         assert read(tmp_path / name, columns=True).columns == expected
         assert read(tmp_path / name).columns == {}
     assert read(tmp_path / "a.csv", columns=True).columns == {"id": ["007", "8"], "year": ["2020", ""]}
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_shards_whose_dimensions_are_in_another_order(tmp_path, suffix):
+    def write(number, **row):
+        path = tmp_path / f"part{number}.{suffix}"
+        if suffix == "parquet":
+            write_parquet(path, **{name: [value] for name, value in row.items()})
+        else:
+            path.write_text(json.dumps(row) if suffix == "jsonl" else f"{','.join(row)}\n{str([*row.values()])[1:-1]}")
+
+    write(0, width=0.5, height=1.5)
+    write(1, width=2.5, height=3.5)
+    assert read_vectors(tmp_path).tolist() == [[0.5, 1.5], [2.5, 3.5]]
+    write(1, height=3.5, width=2.5)
+    with pytest.raises(FormatError, match=r"part1.* has the columns 'height', 'width'.*key="):
+        read_vectors(tmp_path)
+    assert read_vectors(tmp_path, key=["width", "height"]).tolist() == [[0.5, 1.5], [2.5, 3.5]]

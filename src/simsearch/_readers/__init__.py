@@ -72,7 +72,7 @@ def read(
             progress(done)
     if not shards:
         raise FormatError(f"{request.path}: none of the {len(files):,} files has a vector")
-    vectors, candidates, metric, others = joined(shards)
+    vectors, candidates, metric, others, _ = joined(shards)
     try:
         picked = pick_labels(candidates) if labels else None
     except FormatError as error:

@@ -120,4 +120,5 @@ def read(request: Request) -> Found:
         except ValueError as error:
             raise FormatError(str(error)) from None
         columns = tables.by_name((name, column.to_pylist()) for name, column in wanted)
-        return Found(vectors, labels, None, {names[place]: columns.get(names[place], []) for place in others})
+        columns = {names[place]: columns.get(names[place], []) for place in others}
+        return Found(vectors, labels, None, columns, [name for name, _ in parts])

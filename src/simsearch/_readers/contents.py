@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -46,6 +46,7 @@ class Found(NamedTuple):
     labels: Mapping[str, Column | None] = {}  # the columns that could be the labels, best first
     metric: str | None = None  # where the file says; it may be one that cannot be searched by
     columns: Mapping[str, list[Any] | None] = {}
+    sources: Sequence[str] = ()  # the names of the columns that the vectors came from
 
     def checked(self) -> "Found":
         vectors = self.vectors

@@ -183,4 +183,4 @@ def read(request: Request) -> Found:
         (".".join(field), [row.get(field) for row in others] if wanted[field] else []) for field in wanted
     )
     candidates = {".".join(field): column for field, column in labels.items() if not _is_stray(field, column)}
-    return Found(collector.matrix(), candidates, None, columns)
+    return Found(collector.matrix(), candidates, None, columns, [".".join(field) for field in vector])

@@ -64,6 +64,9 @@ def joined(shards: Mapping[str, Found]) -> Found:
     for path, shard in rest:
         if (dim := shard.vectors.shape[1]) != first.vectors.shape[1]:
             raise FormatError(f"{path} has dimension {dim}, but {first_path} has dimension {first.vectors.shape[1]}")
+        if shard.sources != first.sources and {*shard.sources} == {*first.sources} != set():
+            orders = f"has the columns {listed(shard.sources)}, but {first_path} has them in another order"
+            raise FormatError(f"{path} {orders}; list them with key= (--key)")
         if shard.metric != first.metric:
             raise FormatError(f"{path} is meant for the metric {shard.metric}, but {first_path} for {first.metric}")
     if not rest:

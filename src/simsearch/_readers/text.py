@@ -98,4 +98,5 @@ def read(request: Request) -> Found:
         if np.allclose(vectors[-1], sums, rtol=1e-3, atol=1e-3 * np.abs(sums).mean()):
             raise FormatError(f"{where}, {total!r}, is the sum of the lines above and not a vector; delete it")
     columns = by_name((layout.names[place], kept[place] if place in wanted else []) for place in others)
-    return Found(vectors, by_name((name, kept[place]) for name, place in labels), None, columns)
+    sources = [layout.names[place] for place in vector] if layout.names else []
+    return Found(vectors, by_name((name, kept[place]) for name, place in labels), None, columns, sources)
