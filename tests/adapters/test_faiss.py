@@ -341,3 +341,12 @@ def test_it_does_not_import_faiss():
 
 def test_the_page(run_page):
     assert run_page("from-faiss.md") == 1
+
+
+@pytest.mark.parametrize("description", ["Flat", "IDMap2,Flat"])
+def test_a_shallow_copy_has_its_own_rows(description):
+    for faiss in BOTH:
+        index, x = faiss.index_factory(2, description), np.eye(2, dtype="f4")
+        index.add(x) if description == "Flat" else index.add_with_ids(x, np.arange(2))
+        assert copy.copy(index).remove_ids(np.arange(1)) == 1
+        assert index.search(x, 1)[1].tolist() == [[0], [1]]

@@ -1,6 +1,7 @@
 """The flat index, and the maps that give its rows ids."""
 
 import abc
+import copy
 import operator
 from typing import Any
 
@@ -52,6 +53,9 @@ class Index(abc.ABC):
     @property
     def ntotal(self) -> int:
         return len(self._flat._rows)
+
+    def __copy__(self) -> "Index":
+        return copy.deepcopy(self)  # as in FAISS, a copy never shares rows
 
     def train(self, x: Any) -> None:
         as_matrix(x, "x", self.d)
