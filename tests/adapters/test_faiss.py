@@ -350,3 +350,15 @@ def test_a_shallow_copy_has_its_own_rows(description):
         index.add(x) if description == "Flat" else index.add_with_ids(x, np.arange(2))
         assert copy.copy(index).remove_ids(np.arange(1)) == 1
         assert index.search(x, 1)[1].tolist() == [[0], [1]]
+
+
+def test_a_lookup_after_an_add_sorts_only_the_new_ids(monkeypatch):
+    index, sorted_sizes, argsort = ours.index_factory(1, "IDMap2,Flat"), [], np.argsort
+    index.add_with_ids(np.arange(100, dtype="f4")[:, None], np.arange(100)[::-1])
+    assert index.reconstruct(5) == 94
+    monkeypatch.setattr(np, "argsort", lambda ids, **options: sorted_sizes.append(len(ids)) or argsort(ids, **options))
+    for value, id in enumerate([200, 5, -3, 5], 100):
+        index.add_with_ids(np.full((1, 1), value, "f4"), np.array([id]))
+        assert index.reconstruct_batch([id, 6]).tolist() == [[value], [93]]
+    assert index.reconstruct_batch([200, 5, -3, 99, 0]).ravel().tolist() == [100, 103, 102, 0, 99]
+    assert max(sorted_sizes) == 1

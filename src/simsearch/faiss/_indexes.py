@@ -204,7 +204,7 @@ class IndexIDMap(Index):
 
     def _set_ids(self, ids: Array) -> None:
         self.id_map = Int64Vector(ids)
-        self._order: Array | None = None  # the places by id, once one is looked up
+        self._order = np.empty(0, np.int64)  # the places by id, of the rows that there were at the last lookup
 
     @property
     def _flat(self) -> IndexFlat:
@@ -217,13 +217,14 @@ class IndexIDMap(Index):
 
     def _places_of(self, ids: Array) -> Array:
         """The last row, of an id that several have."""
-        known = self.id_map._values()
-        if self._order is None:
-            self._order = np.argsort(known, kind="stable")
-        first, end = (np.searchsorted(known, ids, side, self._order) for side in ("left", "right"))
+        known, order = self.id_map._values(), self._order
+        if (old := len(order)) < len(known):
+            new = old + np.argsort(known[old:], kind="stable")
+            order = self._order = np.insert(order, np.searchsorted(known[:old], known[new], "right", order), new)
+        first, end = (np.searchsorted(known, ids, side, order) for side in ("left", "right"))
         if len(absent := ids[first == end]):
             raise RuntimeError(f"key {absent[0]} not found")
-        return self._order[end - 1]
+        return order[end - 1]
 
     def _remove(self, mask: Array) -> None:
         flat, kept = self._flat, self.id_map._values()[~mask]
@@ -240,7 +241,7 @@ class IndexIDMap(Index):
         x, ids = as_matrix(x, "x", self.d), as_ids(ids, "ids")
         if len(ids) != len(x):
             raise ShapeError(f"ids must have one id for each of the {len(x)} vectors, but has {len(ids)}")
-        flat, self._order = self._flat, None
+        flat = self._flat
         try:
             flat.add(x)
         finally:  # as in `_remove`
