@@ -3,7 +3,7 @@
 import argparse
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,12 +48,19 @@ def add_corpus_options(parser: argparse.ArgumentParser) -> None:
 
 
 def read_file(
-    path: str, arguments: argparse.Namespace, progress: Progress, *, queries: bool = False, columns: bool = False
+    path: str,
+    arguments: argparse.Namespace,
+    progress: Progress,
+    *,
+    queries: bool = False,
+    columns: Collection[str] = (),
 ) -> Contents:
     progress.stage("reading the queries" if queries else "reading the corpus")
     keys = arguments.query_key if queries else arguments.key
     key, encoding = keys[0] if keys and len(keys) == 1 else keys, arguments.encoding
-    return read(path, key, encoding=encoding, labels=True, columns=columns, queries=queries, progress=progress.reach)
+    return read(
+        path, key, encoding=encoding, labels="if clear", columns=columns, queries=queries, progress=progress.reach
+    )
 
 
 def _by_id(labels: list[Any] | Array | None, ids: Array | None) -> Labels:
@@ -69,7 +76,7 @@ def read_table(arguments: argparse.Namespace, progress: Progress, needed: Iterab
     path, id_column = arguments.corpus, None if arguments.ids is None else Wanted.parse(arguments.ids)
     wanted = {name: Wanted(name) for name in needed}
     wanted |= {column.name: column for column in wanted_attributes(arguments.attribute)}
-    contents = read_file(path, arguments, progress, columns=bool(id_column or wanted))
+    contents = read_file(path, arguments, progress, columns={*wanted, *([id_column.name] if id_column else [])})
     metric = _choose_metric(arguments.metric, contents.metric, path)
     ids = Piece.of(path, contents, id_column).ids() if id_column else None
     attributes = {name: Piece.of(path, contents, column).alone() for name, column in wanted.items()}

@@ -7,7 +7,7 @@ and what settles it. That is a warning where one reading is customary, and other
 import importlib
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, overload
 
 import numpy as np
@@ -28,7 +28,8 @@ class Contents(NamedTuple):
     vectors: Array
     labels: Column | None
     metric: str | None  # where the file says; it may be one that cannot be searched by
-    columns: Mapping[str, list[Any]]  # all of a table's but the vectors, by dotted name. Delimited text gives strings.
+    # All of a table's but the vectors, by dotted name, as in Found. Delimited text gives strings.
+    columns: Mapping[str, list[Any] | None]
     format: str  # for people to read
 
 
@@ -46,8 +47,8 @@ def read(
     key: Key = None,
     *,
     encoding: str | None = None,
-    labels: bool = False,
-    columns: bool = False,
+    labels: bool | Literal["if clear"] = False,
+    columns: bool | Collection[str] = False,
     queries: bool = False,
     progress: Callable[[int], None] = lambda rows: None,
 ) -> Contents:
@@ -61,7 +62,7 @@ def read(
     except LookupError:
         raise ValueError(f"encoding must name a text encoding, such as 'cp1251', but got {encoding!r}") from None
     request = Request(
-        os.fsdecode(path), key, encoding, labels, columns, queries, lambda rows: progress(done + rows), {}
+        os.fsdecode(path), key, encoding, bool(labels), columns, queries, lambda rows: progress(done + rows), {}
     )
     files, shards, done = files_of(request.path), {}, 0
     for file in files:
@@ -71,10 +72,17 @@ def read(
             progress(done)
     if not shards:
         raise FormatError(f"{request.path}: none of the {len(files):,} files has a vector")
-    vectors, candidates, metric, others = joined(shards)
+    vectors, candidates, metric, others, _ = joined(shards)
+    try:
+        picked = pick_labels(candidates) if labels else None
+    except FormatError as error:
+        if labels != "if clear":
+            raise FormatError(f"{request.path}: {error}") from None
+        picked = None
+        request.warn("it is read without labels:", str(error))
     for message in request.warnings.values():
         warnings.warn(message, stacklevel=3)
-    return Contents(vectors, pick_labels(candidates) if labels else None, metric, others, FORMATS[reader][0])
+    return Contents(vectors, picked, metric, others, FORMATS[reader][0])
 
 
 @overload

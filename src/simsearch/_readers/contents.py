@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,7 +20,7 @@ class Request(NamedTuple):
     key: str | tuple[str, ...] | None
     encoding: str | None
     labels: bool  # whether they are wanted
-    columns: bool  # whether a table's other columns are
+    columns: bool | Collection[str]  # whether a table's other columns are, or which. The rest are listed, but empty.
     queries: bool  # of a file with both a corpus and queries, which is meant
     progress: Callable[[int], None]  # slow readers call it with the number of rows so far
     warnings: dict[str, str]  # by their wording, so that each is given once however many lines or shards share it
@@ -28,6 +28,9 @@ class Request(NamedTuple):
     @property
     def suffix(self) -> str:
         return suffix_of(self.path)
+
+    def wants(self, column: str) -> bool:
+        return self.columns if isinstance(self.columns, bool) else column in self.columns
 
     def refuse_key(self) -> None:
         if self.key is not None:
@@ -39,9 +42,11 @@ class Request(NamedTuple):
 
 class Found(NamedTuple):
     vectors: Array
-    labels: Mapping[str, Column] = {}  # the columns that could be the labels, best first
+    # In both mappings, None stands for columns that share the name and differ.
+    labels: Mapping[str, Column | None] = {}  # the columns that could be the labels, best first
     metric: str | None = None  # where the file says; it may be one that cannot be searched by
-    columns: Mapping[str, list[Any]] = {}
+    columns: Mapping[str, list[Any] | None] = {}
+    sources: Sequence[str] = ()  # the names of the columns that the vectors came from
 
     def checked(self) -> "Found":
         vectors = self.vectors

@@ -17,7 +17,7 @@ from . import tables
 from .collector import Collector
 from .contents import Found, Request
 from .lines import continuing, read_lines
-from .names import DEEPEST_FIELD, is_vector_name
+from .names import DEEPEST_FIELD, is_label_name, is_vector_name
 from .tables import FRACTION, FRACTIONS, LIST, NULL, OPAQUE, OTHER, TEXT, WHOLE, WHOLES, Field
 
 Record: TypeAlias = MutableMapping[Field, Any]
@@ -147,6 +147,12 @@ def _parse(rows: list[list[Any]], places: list[str]) -> Array:
         raise FormatError(f"{where} has a value that does not fit float32") from None
 
 
+def _is_stray(field: Field, column: list[Any]) -> bool:
+    """Such as a note on a few records, which would leave the others without a label."""
+    having = len(column) - column.count(None)
+    return having == 1 < len(column) or (2 * having <= len(column) and not is_label_name(field[-1]))
+
+
 def read(request: Request) -> Found:
     values, collector = _values(request), Collector(request, _parse)
     start = list(itertools.islice(values, 2))
@@ -154,6 +160,7 @@ def read(request: Request) -> Found:
     vector = _vector_fields(start[0][0], _flat(start[0][1], peek=True), request) if start else []
     taken, seen, others = set(vector), set(vector), []
     labels: dict[Field, list[Any]] = {}
+    wanted: dict[Field, bool] = {}
     for place, value in itertools.chain(start, values):
         for where, record in _records(place, _flat(value), vector[0]):
             if request.labels and not collector.count:
@@ -170,6 +177,10 @@ def read(request: Request) -> Found:
             for field, column in labels.items():
                 column.append(record.get(field))
             if request.columns:
-                others.append({field: it for field, it in record.items() if field not in taken})
-    columns = {".".join(field): [row.get(field) for row in others] for field in dict.fromkeys(itertools.chain(*others))}
-    return Found(collector.matrix(), {".".join(field): column for field, column in labels.items()}, None, columns)
+                wanted |= {it: request.wants(".".join(it)) for it in record if it not in wanted and it not in taken}
+                others.append({field: it for field, it in record.items() if wanted.get(field)})
+    columns = tables.by_name(
+        (".".join(field), [row.get(field) for row in others] if wanted[field] else []) for field in wanted
+    )
+    candidates = {".".join(field): column for field, column in labels.items() if not _is_stray(field, column)}
+    return Found(collector.matrix(), candidates, None, columns, [".".join(field) for field in vector])
