@@ -41,7 +41,7 @@ class FilePart(NamedTuple):
 
     def fetch(self) -> Fetched:
         key, id_column, attributes = self.reading
-        contents = read(self.path, key, columns=bool(id_column or attributes))
+        contents = read(self.path, key, columns={wanted.name for wanted in (id_column, *attributes) if wanted})
         vectors = contents.vectors
         rows = slice(*_bounds(len(vectors), self.parts)[self.part])
         ids = Piece.of(self.path, contents, id_column, rows).ids() if id_column else None
