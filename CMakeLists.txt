@@ -46,6 +46,9 @@ endif()
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
+# pip unpacks pybind11 somewhere new for each build, which would make every file new to a compiler cache.
+file(COPY ${pybind11_INCLUDE_DIR}/pybind11 DESTINATION ${PROJECT_BINARY_DIR}/include)
+set_target_properties(pybind11::pybind11_headers PROPERTIES INTERFACE_INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/include)
 
 add_library(shared_bindings STATIC csrc/bindings/shared.cpp)
 target_link_libraries(shared_bindings PUBLIC core pybind11::module)
