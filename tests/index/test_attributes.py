@@ -67,6 +67,12 @@ def test_numpy_columns():
     assert passing(index, {"text": np.array(["a", "c"]), "small": {"$gt": np.float32(0.5)}, "pairs": np.int8(7)}) == [3]
 
 
+def test_a_pandas_array_keeps_its_integers_beside_a_gap():
+    tenants = [2**60 + 1, None, 2**60, 2**60 + 2]
+    index = Index(X, attributes={"tenant": pytest.importorskip("pandas").array(tenants, "Int64")})
+    assert index.get_attributes(range(4)) == {"tenant": tenants} and passing(index, {"tenant": 2**60}) == [2]
+
+
 def test_whole_floats_go_into_a_column_of_integers_as_pandas_gives_them():
     index = example()
     index.set_attributes([0, 1], {"count": np.array([np.nan, 7.0]), "price": [1, 2]})

@@ -75,6 +75,8 @@ def as_sequence(values: Any, name: str) -> Any:
         return list(values)
     # Arrow and Polars turn integers into floats beside a null, and Arrow drops the time zone; so does pandas the first.
     to_list = getattr(values, "to_pylist", None) or getattr(values, "to_list", None)
+    if hasattr(values, "isna"):  # pandas' arrays have only this name for it
+        to_list = getattr(values, "tolist", None)
     if to_list and not _is_plain(values):
         return to_list()
     if hasattr(values, "__array__") or library_of(values):
