@@ -73,6 +73,15 @@ def test_a_pandas_array_keeps_its_integers_beside_a_gap():
     assert index.get_attributes(range(4)) == {"tenant": tenants} and passing(index, {"tenant": 2**60}) == [2]
 
 
+@pytest.mark.parametrize("zone", [None, "UTC"])
+def test_polars_nanoseconds_are_refused_and_not_cut_off(zone):
+    polars = pytest.importorskip("polars")
+    whole, finer = (polars.Series([1000, None, 2000, last]).cast(polars.Datetime("ns", zone)) for last in (3000, 3001))
+    assert Index(X, attributes={"made": whole}).get_attributes(3)["made"][0].microsecond == 3
+    with pytest.raises(ValueError, match=r"'made' has 1970-01-01T00:00:00.000003001, but datetimes are kept to"):
+        Index(X, attributes={"made": finer})
+
+
 def test_whole_floats_go_into_a_column_of_integers_as_pandas_gives_them():
     index = example()
     index.set_attributes([0, 1], {"count": np.array([np.nan, 7.0]), "price": [1, 2]})

@@ -73,6 +73,8 @@ def as_sequence(values: Any, name: str) -> Any:
         return values.tolist()
     if isinstance(values, tuple | set | frozenset | range):
         return list(values)
+    if getattr(getattr(values, "dtype", None), "time_unit", None) == "ns" and (values.to_physical() % 1000).max():
+        return values.to_numpy()  # to be refused; Polars' own list would cut them off
     # Arrow and Polars turn integers into floats beside a null, and Arrow drops the time zone; so does pandas the first.
     to_list = getattr(values, "to_pylist", None) or getattr(values, "to_list", None)
     if hasattr(values, "isna"):  # pandas' arrays have only this name for it
