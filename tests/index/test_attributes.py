@@ -113,6 +113,7 @@ def test_whole_floats_go_into_a_column_of_integers_as_pandas_gives_them():
         ({"price": [2**53 + 1, 1]}, TypeError, "'price' holds floats, and so cannot hold 9007199254740993"),
         ({"tags": [[1], []]}, TypeError, "holds lists of strings, but was given lists of integers"),
         ({"made": TABLE["sent"][:2]}, TypeError, "holds datetimes, but was given datetimes with a time zone"),
+        ({"sent": [None, dt.datetime.min.replace(tzinfo=ZONE)]}, ValueError, "'sent' has .* years 1 to 9999 in UTC"),
         ({"$and": [1, 2]}, TypeError, r"does not begin with '\$'"),
         ({7: [1, 2]}, TypeError, "name must be a string"),
         ({str(name): [1, 2] for name in range(4090)}, ValueError, "can have 4,096 attributes"),

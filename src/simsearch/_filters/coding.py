@@ -18,6 +18,9 @@ from .._inputs.dtypes import Array
 from .._inputs.values import ELEMENTS, EPOCH, HIGHEST, LOWEST, NUMBERS, Kind, Values
 
 _ENTRY_BYTES = 100  # of Python's tables, for each value
+_FIRST_MOMENT, _LAST_MOMENT = (
+    (moment - EPOCH) // datetime.timedelta(microseconds=1) for moment in (datetime.datetime.min, datetime.datetime.max)
+)
 
 
 class Dictionary:
@@ -101,6 +104,8 @@ class Coding:
         if self.is_coded:
             return self.dictionary.encode(values.items)
         keys, sides = nearest_keys(self.kind, values)
+        if self.kind is Kind.ZONED and ((keys < _FIRST_MOMENT) | (keys > _LAST_MOMENT)).any():
+            raise ValueError(f"attribute {self.name!r} has a datetime that is outside years 1 to 9999 in UTC")
         if sides.any():
             advice = "; to keep fractions, give it floats from the start" if self.kind is Kind.INTEGER else ""
             value = values.items[sides != 0][0]
