@@ -178,6 +178,9 @@ def in_itself():
         (in_itself(), ValueError, "nested more than 32 deep"),
         (nested(30, 10), ValueError, "more than 4,096 conditions"),
         ({"count": range(10**15)}, ValueError, "more than 10,000,000 values"),
+        ({"count": range(2**64)}, ValueError, "more than 10,000,000 values"),
+        ({"count": each([range(10**15)])}, ValueError, "more than 10,000,000 values"),
+        ({"count": np.array(1)}, TypeError, "for 'count' must be a list or an array"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

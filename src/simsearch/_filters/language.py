@@ -125,6 +125,13 @@ def _is_list(value: Any) -> bool:
     )
 
 
+def _length(value: Any) -> int:
+    """0 for what is no list. A range may be too long for `len`."""
+    if isinstance(value, range):
+        return len(value[: MOST_VALUES + 1])
+    return len(value) if _is_list(value) and getattr(value, "ndim", None) != 0 else 0
+
+
 class _Parser:
     def __init__(self) -> None:
         self._conditions = self._values = 0
@@ -191,8 +198,8 @@ class _Parser:
         varies, offsets = isinstance(given, Each), None
         items = given.values if varies else [given]
         if is_list:
-            if not varies and _is_list(given) and len(given) > MOST_VALUES:
-                self._count_values(len(given))
+            if isinstance(items, list) and (length := sum(map(_length, items))) > MOST_VALUES:
+                self._count_values(length)  # before any is copied
             items, offsets = Lists.joined(items, name)
             self._count_values(len(items))
         if isinstance(items, list) and Each in set(map(type, items)):
