@@ -4,6 +4,7 @@ import datetime as dt
 import pickle
 import sys
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -279,6 +280,16 @@ def test_a_column_costs_at_most_16_bytes_a_row(values):
     index, bare = Index(x, attributes={"a": values}, device="cpu"), Index(x, device="cpu")
     index.search(x[:50], where={"a": each(values[:50])})
     assert 8 * len(x) <= index.nbytes - bare.nbytes <= 16 * len(x)
+
+
+def test_nbytes_counts_the_elements_of_lists():
+    index = Index(gaussian(5000, 3))
+    before = index.nbytes
+    tracemalloc.start()
+    index.set_attributes(index.ids, {"readers": [[f"user {row}", f"team {row}", "all"] for row in range(5000)]})
+    taken = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert 0.7 < (index.nbytes - before) / taken < 1.4
 
 
 def test_strings_that_no_row_has_any_more_are_forgotten():

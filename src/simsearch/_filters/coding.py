@@ -18,6 +18,7 @@ from .._inputs.dtypes import Array
 from .._inputs.values import ELEMENTS, EPOCH, HIGHEST, LOWEST, NUMBERS, Kind, Values
 
 _ENTRY_BYTES = 100  # of Python's tables, for each value
+_ELEMENT_BYTES = 200  # for each distinct element of the lists: itself, its entry and its array
 _FIRST_MOMENT, _LAST_MOMENT = (
     (moment - EPOCH) // datetime.timedelta(microseconds=1) for moment in (datetime.datetime.min, datetime.datetime.max)
 )
@@ -38,9 +39,11 @@ class Dictionary:
         first = len(self.values)
         self.values.extend(new)
         if new and isinstance(new[0], tuple):
+            known = len(self.holders)
             for code, elements in enumerate(new, first):
                 for element in elements:
                     self.holders.setdefault(element, array.array("q")).append(code)
+            self.nbytes += _ELEMENT_BYTES * (len(self.holders) - known) + 8 * sum(map(len, new))
         self.nbytes += sum(map(sys.getsizeof, new)) + _ENTRY_BYTES * len(new)
         self.codes.update(zip(new, itertools.count(first)))
 
