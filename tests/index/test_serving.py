@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import os
 import threading
 import time
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -131,6 +133,29 @@ def test_one_callers_fault_is_its_own(device, scans):
             assert str(alone.value) == str(found)
         else:
             same_bits(found, index.search(q[0]))
+
+
+@pytest.mark.parametrize("how", ["thread", "task"])
+@pytest.mark.parametrize("bad", [{"where": {"other": 1}}, {"queries": np.full(12, np.nan)}], ids=["filter", "NaN"])
+def test_a_refused_request_keeps_no_rows_until_the_next_collection(how, bad):
+    q, index = tenants("cpu")
+    rows, arguments = weakref.ref(index._state().rows), {"queries": q[0], **bad}
+
+    async def search():
+        with contextlib.suppress(ValueError):
+            return await index.asearch(**arguments) if how == "task" else index.search(**arguments)
+
+    gc.disable()
+    try:
+        index._queue._small.busy = True
+        assert asyncio.run(search()) is None
+        index.close()
+        deadline = time.monotonic() + 3
+        while rows() and time.monotonic() < deadline:
+            time.sleep(0.001)
+        assert rows() is None
+    finally:
+        gc.enable()
 
 
 def test_tasks_are_served_in_order_and_see_the_writes_before_them(device, scans):

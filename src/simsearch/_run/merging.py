@@ -39,6 +39,10 @@ def _alone(state: State, request: Request) -> Any:
     try:
         as_vectors(request.queries, "queries", state.dim, "the index")  # a first add may have come while it waited
         return execute(state, request)
+    except (ValueError, TypeError) as error:
+        # This thread's frames hold the state and the other callers' requests, in a cycle with the error.
+        error.__context__ = None
+        return error.with_traceback(None)
     except Exception as error:
         return error
 

@@ -219,7 +219,10 @@ class Queue:
             ticket.ready = None
         answer, ticket.answer = ticket.answer, None
         if isinstance(answer, Exception):
-            raise answer
+            try:
+                raise answer
+            finally:
+                del answer  # or it and this frame would keep each other, and the state, until a collection
         return answer
 
     def submit(self, source: Source, request: Request) -> "asyncio.Future[Any]":
