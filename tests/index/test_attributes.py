@@ -4,6 +4,7 @@ import datetime as dt
 import pickle
 import sys
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -67,6 +68,21 @@ def test_numpy_columns():
     assert passing(index, {"text": np.array(["a", "c"]), "small": {"$gt": np.float32(0.5)}, "pairs": np.int8(7)}) == [3]
 
 
+def test_a_pandas_array_keeps_its_integers_beside_a_gap():
+    tenants = [2**60 + 1, None, 2**60, 2**60 + 2]
+    index = Index(X, attributes={"tenant": pytest.importorskip("pandas").array(tenants, "Int64")})
+    assert index.get_attributes(range(4)) == {"tenant": tenants} and passing(index, {"tenant": 2**60}) == [2]
+
+
+@pytest.mark.parametrize("zone", [None, "UTC"])
+def test_polars_nanoseconds_are_refused_and_not_cut_off(zone):
+    polars = pytest.importorskip("polars")
+    whole, finer = (polars.Series([1000, None, 2000, last]).cast(polars.Datetime("ns", zone)) for last in (3000, 3001))
+    assert Index(X, attributes={"made": whole}).get_attributes(3)["made"][0].microsecond == 3
+    with pytest.raises(ValueError, match=r"'made' has 1970-01-01T00:00:00.000003001, but datetimes are kept to"):
+        Index(X, attributes={"made": finer})
+
+
 def test_whole_floats_go_into_a_column_of_integers_as_pandas_gives_them():
     index = example()
     index.set_attributes([0, 1], {"count": np.array([np.nan, 7.0]), "price": [1, 2]})
@@ -98,6 +114,7 @@ def test_whole_floats_go_into_a_column_of_integers_as_pandas_gives_them():
         ({"price": [2**53 + 1, 1]}, TypeError, "'price' holds floats, and so cannot hold 9007199254740993"),
         ({"tags": [[1], []]}, TypeError, "holds lists of strings, but was given lists of integers"),
         ({"made": TABLE["sent"][:2]}, TypeError, "holds datetimes, but was given datetimes with a time zone"),
+        ({"sent": [None, dt.datetime.min.replace(tzinfo=ZONE)]}, ValueError, "'sent' has .* years 1 to 9999 in UTC"),
         ({"$and": [1, 2]}, TypeError, r"does not begin with '\$'"),
         ({7: [1, 2]}, TypeError, "name must be a string"),
         ({str(name): [1, 2] for name in range(4090)}, ValueError, "can have 4,096 attributes"),
@@ -162,6 +179,9 @@ def in_itself():
         (in_itself(), ValueError, "nested more than 32 deep"),
         (nested(30, 10), ValueError, "more than 4,096 conditions"),
         ({"count": range(10**15)}, ValueError, "more than 10,000,000 values"),
+        ({"count": range(2**64)}, ValueError, "more than 10,000,000 values"),
+        ({"count": each([range(10**15)])}, ValueError, "more than 10,000,000 values"),
+        ({"count": np.array(1)}, TypeError, "for 'count' must be a list or an array"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -260,6 +280,16 @@ def test_a_column_costs_at_most_16_bytes_a_row(values):
     index, bare = Index(x, attributes={"a": values}, device="cpu"), Index(x, device="cpu")
     index.search(x[:50], where={"a": each(values[:50])})
     assert 8 * len(x) <= index.nbytes - bare.nbytes <= 16 * len(x)
+
+
+def test_nbytes_counts_the_elements_of_lists():
+    index = Index(gaussian(5000, 3))
+    before = index.nbytes
+    tracemalloc.start()
+    index.set_attributes(index.ids, {"readers": [[f"user {row}", f"team {row}", "all"] for row in range(5000)]})
+    taken = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert 0.7 < (index.nbytes - before) / taken < 1.4
 
 
 def test_strings_that_no_row_has_any_more_are_forgotten():

@@ -18,6 +18,10 @@ from .._inputs.dtypes import Array
 from .._inputs.values import ELEMENTS, EPOCH, HIGHEST, LOWEST, NUMBERS, Kind, Values
 
 _ENTRY_BYTES = 100  # of Python's tables, for each value
+_ELEMENT_BYTES = 200  # for each distinct element of the lists: itself, its entry and its array
+_FIRST_MOMENT, _LAST_MOMENT = (
+    (moment - EPOCH) // datetime.timedelta(microseconds=1) for moment in (datetime.datetime.min, datetime.datetime.max)
+)
 
 
 class Dictionary:
@@ -35,9 +39,11 @@ class Dictionary:
         first = len(self.values)
         self.values.extend(new)
         if new and isinstance(new[0], tuple):
+            known = len(self.holders)
             for code, elements in enumerate(new, first):
                 for element in elements:
                     self.holders.setdefault(element, array.array("q")).append(code)
+            self.nbytes += _ELEMENT_BYTES * (len(self.holders) - known) + 8 * sum(map(len, new))
         self.nbytes += sum(map(sys.getsizeof, new)) + _ENTRY_BYTES * len(new)
         self.codes.update(zip(new, itertools.count(first)))
 
@@ -101,6 +107,8 @@ class Coding:
         if self.is_coded:
             return self.dictionary.encode(values.items)
         keys, sides = nearest_keys(self.kind, values)
+        if self.kind is Kind.ZONED and ((keys < _FIRST_MOMENT) | (keys > _LAST_MOMENT)).any():
+            raise ValueError(f"attribute {self.name!r} has a datetime that is outside years 1 to 9999 in UTC")
         if sides.any():
             advice = "; to keep fractions, give it floats from the start" if self.kind is Kind.INTEGER else ""
             value = values.items[sides != 0][0]
