@@ -97,9 +97,16 @@ async def search(index: simsearch.Index, tenant: int, body: dict[str, Any]) -> l
     if k not in range(1, MOST_K + 1) or vector.ndim != 1:
         raise ValueError(f"a search needs one vector, and a k from 1 to {MOST_K}")
     where = {"$and": [{"tenant": tenant}, body.get("where", {})]}  # the caller's part can only narrow it
-    with index.snapshot() as snapshot:  # so that the attributes are those of the rows that were found
-        scores, ids = await snapshot.asearch(vector, k, where=where, group_by=body.get("group_by"))
-        held = snapshot.get_attributes(ids)
+
+    async def answer(source: Any) -> tuple[Any, Any, dict[str, list[Any]]]:
+        scores, ids = await source.asearch(vector, k, where=where, group_by=body.get("group_by"))
+        return scores, ids, source.get_attributes(ids)
+
+    try:  # on the index, callers share a scan whatever is written meanwhile; a row's attributes may then be newer
+        scores, ids, held = await answer(index)
+    except KeyError:  # a row that was found has just been removed
+        with index.snapshot() as snapshot:
+            scores, ids, held = await answer(snapshot)
     return [
         {"id": found % 2**ID_BITS, "score": score} | {name: held[name][row] for name in COLUMNS}
         for row, (score, found) in enumerate(zip(scores.tolist(), ids.tolist(), strict=True))

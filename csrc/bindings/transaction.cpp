@@ -20,6 +20,7 @@ class Transaction {
       py::object draft = begin_();
       drafts_.append(draft);
       draft_ = draft;
+      thread_ = PyThread_get_thread_ident();
     } catch (...) {
       lock_.attr("release")();
       throw;
@@ -27,8 +28,10 @@ class Transaction {
   }
 
   void exit(py::handle error, py::handle, py::handle) {
+    if (!draft_) throw std::runtime_error("this transaction is not open");
+    if (thread_ != PyThread_get_thread_ident())
+      throw std::runtime_error("a transaction must end on the thread that began it; this one is still open");
     const py::object draft = std::move(draft_);
-    if (!draft) throw std::runtime_error("this transaction is not open");
     try {
       if (error.is_none()) commit_(draft);
     } catch (...) {
@@ -50,6 +53,7 @@ class Transaction {
   py::object lock_;
   py::list drafts_;
   py::object begin_, commit_, draft_;
+  unsigned long thread_ = 0;
 };
 
 }  // namespace

@@ -312,5 +312,8 @@ class Snapshot(Reading):
         self._source, self._queue = index._state(), index._queue
         self._metric, self._metadata = index._metric, index._metadata
 
+    def __getstate__(self) -> None:
+        raise TypeError("a snapshot cannot be pickled or copied; save it, or pickle the index")
+
     def __enter__(self) -> "Snapshot":
         return self

@@ -334,3 +334,16 @@ def test_a_filter_that_is_first_used_while_its_value_is_being_added_sees_it_afte
         patch.setattr(sys, "getsizeof", meanwhile)
         index.add(X[0], attributes={"a": ["new"]})
     assert (len(index), index.count(others)) == (5, 4)
+
+
+def test_an_order_on_strings_holds_as_they_grow_in_number():
+    index, names = Index(dim=1), []
+    for count in (3, 900, 20, 400):  # none sorted, all, all but the newest, and all again
+        earlier, earlier_names = index.snapshot(), list(names)
+        new = [str(value) for value in np.random.default_rng(count).integers(5000, size=count)]
+        index.add(np.ones((count, 1)), attributes={"name": new})
+        names += new
+        for name, compare in {"$lt": str.__lt__, "$lte": str.__le__, "$gt": str.__gt__, "$gte": str.__ge__}.items():
+            for bound in ("", "25", names[0], names[-1], "a"):
+                for rows, values in ((index, names), (earlier, earlier_names)):
+                    assert rows.count({"name": {name: bound}}) == sum(compare(value, bound) for value in values)

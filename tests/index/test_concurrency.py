@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -148,3 +149,20 @@ def test_no_answer_holds_a_row_of_another_tenant(device):
     with ThreadPoolExecutor(9) as pool:
         writer, readers = pool.submit(write), [pool.submit(read, number) for number in range(8)]
         assert min(reader.result() for reader in readers) > 3 and writer.result() > 10
+
+
+@pytest.mark.parametrize("value", [str, lambda name: [name]], ids=["strings", "lists"])
+def test_a_filter_compiled_while_its_value_is_being_added_is_not_kept(value):
+    index = Index(np.ones((1, 2)), attributes={"label": [value("public")]})
+    public, before = Filter({"label": {"$ne": "secret"}}), index.snapshot()
+
+    def read_meanwhile(frame, event, argument):
+        if frame.f_code.co_name == "_append":
+            before.search([[1, 1]], where=each([public]))
+
+    sys.setprofile(read_meanwhile)
+    try:
+        index.add([1, 1], attributes={"label": [value("secret")]})
+    finally:
+        sys.setprofile(None)
+    assert index.search([1, 1], where=public).ids.tolist() == [0]

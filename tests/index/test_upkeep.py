@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import pickle
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -192,3 +194,19 @@ def test_a_child_forked_during_another_threads_transaction_has_none_of_it():
         forked.set()
         assert os.waitpid(child, 0)[1] == 0
     """)
+
+
+def test_a_transaction_cannot_be_ended_by_another_thread():
+    index = Index(np.ones((1, 2)))
+    with ThreadPoolExecutor(1) as pool:
+        with (transaction := index.transaction()):
+            index.add([1, 2])
+            with pytest.raises(RuntimeError, match="still open"):
+                pool.submit(transaction.__exit__, None, None, None).result()
+            assert pool.submit(len, index).result() == 1
+        assert pool.submit(index.remove, [1]).result() == 1
+
+
+def test_a_snapshot_says_that_it_cannot_be_pickled():
+    with pytest.raises(TypeError, match="save it"):
+        pickle.dumps(Index(np.ones((1, 2))).snapshot())

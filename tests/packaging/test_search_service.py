@@ -109,3 +109,19 @@ def test_an_answered_write_survives_a_kill(tmp_path):
         finally:
             server.kill()
     assert ids(talk(tmp_path, search("first"))[0]) == [0, 1, 2]
+
+
+def test_a_row_that_is_removed_as_it_is_found_is_left_out(tmp_path, monkeypatch):
+    database = SERVICE["Database"](tmp_path, 3)
+    database.write("upsert", 1, ROWS)
+    asearch = database.index.asearch
+
+    async def and_remove(*arguments, **options):
+        found = await asearch(*arguments, **options)
+        database.write("remove", 1, {"ids": [0]})
+        return found
+
+    monkeypatch.setattr(database.index, "asearch", and_remove)
+    hits = asyncio.run(SERVICE["search"](database.index, 1, {"vector": [3, 2, 1]}))
+    database.close()
+    assert [(hit["id"], hit["document"]) for hit in hits] == [(1, "a"), (2, "b")]

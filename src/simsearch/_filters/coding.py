@@ -5,6 +5,7 @@ which no value has, stands for a missing one.
 """
 
 import array
+import bisect
 import datetime
 import itertools
 import sys
@@ -32,6 +33,7 @@ class Dictionary:
         self.codes: dict[Any, int] = {}
         self.holders: dict[Any, array.array[int]] = {}  # for each element of any list, the codes of those that have it
         self.nbytes = 0
+        self._sorted: tuple[list[Any], Array] = [], np.empty(0, np.int64)  # the first values, and the place of each
         self._append(list(values))
 
     def _append(self, new: list[Any]) -> None:
@@ -50,6 +52,17 @@ class Dictionary:
     def encode(self, values: list[Any]) -> Array:
         self._append(list(itertools.filterfalse(self.codes.__contains__, dict.fromkeys(values))))
         return np.fromiter(map(self.codes.__getitem__, values), np.int64, len(values))
+
+    def below(self, bound: str, or_equal: bool, count: int) -> Array:
+        """For each of the first `count` values, whether it sorts before `bound`."""
+        ordered, places = self._sorted
+        if count - len(places) > count // 32 + 256:
+            order = sorted(range(count), key=self.values.__getitem__)
+            ordered, places = list(map(self.values.__getitem__, order)), np.argsort(order)
+            self._sorted = ordered, places
+        end = (bisect.bisect_right if or_equal else bisect.bisect_left)(ordered, bound)
+        newer = map(bound.__ge__ if or_equal else bound.__gt__, self.values[len(places) : count])
+        return np.concatenate([places[:count] < end, np.fromiter(newer, bool)])
 
     def find(self, values: list[Any]) -> Array:
         """-1 for those that it lacks."""

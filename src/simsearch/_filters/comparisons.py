@@ -3,7 +3,6 @@
 Everything here works on Python numbers where a test is the same for all queries, and on arrays where it is not.
 """
 
-import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ from .coding import Coding, nearest_keys
 from .language import Operand, Test
 from .steps import Op, Program, address, joined, leaf, negated
 
-_ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+_ORDERS = ("$gt", "$gte", "$lt", "$lte")
 
 
 def _pick(condition: Any, chosen: Any, otherwise: Any) -> Any:
@@ -133,7 +132,8 @@ def _has_element(coding: Coding, operand: Operand) -> Program:
 
 def _string_order(coding: Coding, name: str, operand: Operand) -> Program:
     def mark(passes: Array, bound: str) -> None:
-        passes[:] = _ORDERS[name](np.array(coding.dictionary.values[: len(passes)], object), np.array(bound, object))
+        below = coding.dictionary.below(bound, name in ("$lte", "$gt"), len(passes))
+        passes[:] = below if name.startswith("$l") else ~below
 
     return _by_code(coding, operand, mark)
 
