@@ -37,7 +37,8 @@ __global__ void __launch_bounds__(kBlock) mend_matrix_kernel(Batch batch, Segmen
     const int end = lesser(begin + kTileRows, batch.matrix_first + rows);
     for (int first = begin; first < end && batch.counts[query]; first += kWave) {
       const float estimate = first + lane() < end ? batch.estimate(query, first + lane()) : 0;
-      for (uint64_t lanes = ballot(estimate != estimate); lanes; lanes &= lanes - 1) {
+      const bool is_nan = bit_cast<uint32_t>(estimate) << 1 > 0xff000000;  // Clang 15 fails on a ballot of x != x
+      for (uint64_t lanes = ballot(is_nan); lanes; lanes &= lanes - 1) {
         const int row = first + __ffsll(static_cast<long long>(lanes)) - 1;
         const float merit = merit_of_row<AnyReader>(batch, segment, query, row);
         if (lane() == 0) batch.estimate(query, row) = score_of(batch.metric, merit);

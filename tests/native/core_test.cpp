@@ -107,7 +107,7 @@ void check(Kind kind, Metric metric, int64_t queries, int64_t rows, int64_t dim)
   cpu::sketch_slots(index, {nullptr, 0, rows}, team);
 
   for (const cpu::Kernel& kernel : cpu::kernels()) {
-    for (const Corpus* corpus : {&bare, &index}) {
+    for (const Corpus* corpus : std::initializer_list<const Corpus*>{&bare, &index}) {
       if (!cpu::has(kernel.isa) || agrees({*corpus, filter, data.rows.slice(0, queries), kernel, team}, expected))
         continue;
       printf("%s is wrong: data %d, metric %d, %ld x %ld x %ld\n", kernel.name, int(kind), int(metric), queries, rows,
