@@ -1,5 +1,6 @@
 // The columns of an index, the corpus that they make, and the work on its rows.
 #include <algorithm>
+#include <set>
 
 #include "../cpu/sketch.h"
 #include "pages.h"
@@ -27,6 +28,7 @@ void take(const Pages& from, const py::array& listed, py::array out) {
 bool put(const Pages& to, const py::array& listed, const py::array& values) {
   const Slots slots = slots_of(listed);
   const char* from = data_of<char>(values);
+  if (to.numbers && !to.view) return !memcmp(slots.list, from, slots.count * sizeof(int64_t));
   bool fitted = true;
   run_sized(1, slots.count * (2 + to.view.pitch / 8.0), [&](cpu::Team&) {
     for (int64_t i = 0; i < slots.count && fitted; ++i, from += to.view.pitch) {
@@ -43,6 +45,16 @@ bool put(const Pages& to, const py::array& listed, const py::array& values) {
 bool can_write(const Pages& pages, const py::array& listed) {
   const Slots slots = slots_of(listed);
   return std::all_of(slots.list, slots.list + slots.count, [&](int64_t slot) { return pages.can_write(slot); });
+}
+
+// The numbers of the pages that these slots are in.
+std::set<int64_t> touched(const Pages& pages, const py::array& listed) {
+  const Slots slots = slots_of(listed);
+  std::set<int64_t> numbers;
+  for (int64_t i = 0, last = -1; i < slots.count; ++i) {
+    if (slots[i] >> pages.view.shift != last) numbers.insert(last = slots[i] >> pages.view.shift);
+  }
+  return numbers;
 }
 
 // `type` is float32, or the storage type of `from`.
@@ -131,6 +143,7 @@ void bind_columns(py::module_& module) {
       .def(py::init<py::tuple, int, int64_t, bool>())
       .def_readonly("arrays", &Pages::arrays)
       .def("can_write", &can_write)
+      .def("touched", &touched)
       .def("take", &take)
       .def("put", &put)
       .def("put_vectors", &put_vectors);

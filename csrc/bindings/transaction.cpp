@@ -27,13 +27,15 @@ class Transaction {
     }
   }
 
-  void exit(py::handle error, py::handle, py::handle) {
+  void exit(py::handle error, py::handle, py::handle) { end(error.is_none()); }
+
+  void end(bool succeeded) {
     if (!draft_) throw std::runtime_error("this transaction is not open");
     if (thread_ != PyThread_get_thread_ident())
       throw std::runtime_error("a transaction must end on the thread that began it; this one is still open");
     const py::object draft = std::move(draft_);
     try {
-      if (error.is_none()) commit_(draft);
+      if (succeeded) commit_(draft);
     } catch (...) {
       leave(draft);
       throw;
@@ -56,6 +58,21 @@ class Transaction {
   unsigned long thread_ = 0;
 };
 
+// `with Transaction(...): return work()`, without the cost of a Python object.
+py::object in_transaction(py::object lock, py::list drafts, py::object begin, py::object commit, py::handle work) {
+  Transaction transaction(lock, drafts, begin, commit);
+  transaction.enter();
+  py::object result;
+  try {
+    result = work();
+  } catch (...) {
+    transaction.end(false);
+    throw;
+  }
+  transaction.end(true);
+  return result;
+}
+
 }  // namespace
 
 void bind_transaction(py::module_& module) {
@@ -63,6 +80,7 @@ void bind_transaction(py::module_& module) {
       .def(py::init<py::object, py::list, py::object, py::object>())
       .def("__enter__", &Transaction::enter)
       .def("__exit__", &Transaction::exit);
+  module.def("in_transaction", &in_transaction);
 }
 
 }  // namespace simsearch::bindings

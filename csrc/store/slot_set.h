@@ -21,12 +21,16 @@ class SlotSet {
   // None of `added` may be in it, and all of `removed` must be.
   SlotSet changed(const Slots& added, const Slots& removed) const {
     SlotSet next = *this;
-    const auto flip = [&](int64_t slot) {
-      const size_t number = slot / 32 / kPageWords;
-      while (number >= next.pages_.size()) next.pages_.push_back(std::make_shared<Words>());
-      std::shared_ptr<Words>& page = next.pages_[number];
-      if (number < pages_.size() && page == pages_[number]) page = std::make_shared<Words>(*page);
-      (*page)[slot / 32 % kPageWords] ^= 1u << slot % 32;
+    size_t open = SIZE_MAX;
+    uint32_t* words = nullptr;
+    const auto flip = [&](uint64_t slot) {
+      if (const size_t number = slot / 32 / kPageWords; number != open) {
+        while (number >= next.pages_.size()) next.pages_.push_back(std::make_shared<Words>());
+        std::shared_ptr<Words>& page = next.pages_[number];
+        if (number < pages_.size() && page == pages_[number]) page = std::make_shared<Words>(*page);
+        open = number, words = page->data();
+      }
+      words[slot / 32 % kPageWords] ^= 1u << slot % 32;
     };
     for (int64_t i = 0; i < added.count; ++i) flip(added[i]), next.end_ = greater(next.end_, added[i] + 1);
     for (int64_t i = 0; i < removed.count; ++i) flip(removed[i]);

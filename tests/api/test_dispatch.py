@@ -35,7 +35,7 @@ def fake(monkeypatch):
 
     def start():
         gpu.started = True
-        routes._plan.cache_clear()
+        routes._plan_afresh()
         return gpu
 
     monkeypatch.setattr(routes, "first_gpu", start)

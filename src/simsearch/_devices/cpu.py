@@ -29,12 +29,12 @@ class Cpu:
     def top_k(
         self, route: Route, target: Target, selection: Selection, queries: Vectors, k: int
     ) -> tuple[Any, Any, int]:
-        own, grouping = selection.own, selection.grouping
+        mask, passing, _, own, grouping = selection
         return _cpu.top_k(
             target.on_host(),
             queries if type(queries) is np.ndarray else on_host(queries),
-            selection.mask,
-            selection.passing,
+            mask,
+            passing,
             own and own.programs,
             route.kernel.number,
             route.threads,

@@ -91,6 +91,7 @@ class Route:
     seconds: float  # as predicted
     reason: str
     named: bool = False  # the caller asked for this device, so no other may answer
+    settled: bool = True  # choosing again would give the same, and note or warn of nothing
 
 
 class Device(Protocol):

@@ -43,6 +43,9 @@ class Selectable(Protocol):
     def find(self, ids: Array) -> Array:
         """The slot of each, or -1."""
 
+    def marked(self, ids: Array) -> Array:
+        """A bool for each slot, which is set where it has one of the ids."""
+
     def order(self) -> Array | None:
         """The slots of the rows in the order of their ids' list, or None if that is all slots as they are."""
 
@@ -70,8 +73,7 @@ def _packed(rows: Selectable, node: Ids | Mask) -> tuple[Array, int]:
     """Of one that is the same for all queries. Only live slots are set."""
     if isinstance(node, Mask):
         return _cpu.pack_mask(_by_slot(rows, check_mask(node.bools, rows.size)))
-    _cpu.mark(marked := np.zeros(rows.count, bool), rows.find(node.ids.values.items))
-    return _cpu.pack_mask(marked)
+    return _cpu.pack_mask(rows.marked(node.ids.values.items))
 
 
 def _compile_rows(rows: Selectable, node: Ids | Mask) -> Program:

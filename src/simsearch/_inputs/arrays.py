@@ -115,7 +115,7 @@ def as_vectors(value: Any, name: str, dim: int | None = None, against: str = "",
 
 def is_empty_list(value: Any) -> bool:
     """Which has no dimension to check."""
-    return not value if isinstance(value, list | tuple) else getattr(value, "shape", None) == (0,)
+    return not value if isinstance(value, (list, tuple)) else getattr(value, "shape", None) == (0,)
 
 
 def row_count(vectors: Vectors) -> int:

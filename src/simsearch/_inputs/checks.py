@@ -87,8 +87,8 @@ def check_ids(ids: Any, name: str, *, for_lookup: bool = False, matrix: bool = F
 
     Ids that are `for_lookup` may be read in place, and those that int64 cannot hold are left out.
     """
-    is_array = hasattr(ids, "shape") or hasattr(ids, "__array__")  # Arrow's have no shape
-    if isinstance(ids, Iterable) and not isinstance(ids, list | str | bytes) and not is_array:
+    is_plain = isinstance(ids, (list, str, bytes)) or hasattr(ids, "shape") or hasattr(ids, "__array__")
+    if not is_plain and isinstance(ids, Iterable):
         ids = list(ids)
     values = _listed(ids, name)
     if values.ndim > 1 + matrix:

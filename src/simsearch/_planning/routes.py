@@ -2,7 +2,7 @@
 
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .._devices.backends import (
@@ -44,6 +44,7 @@ class Forecast(NamedTuple):
 
 ANYWHERE = Run()
 _failed: set[DeviceName] = set()
+era = 0  # a settled route holds until this changes, for the same work, run, whereabouts and threads
 
 
 @functools.lru_cache(maxsize=256)
@@ -150,14 +151,16 @@ def _plan(work: Work, run: Run, where: Whereabouts, threads: int, paid: bool) ->
             reason = (
                 f"the work so far does not pay for {'copying the index to the GPU' if started else 'starting a GPU'}"
             )
-            return _Plan(_route(cpu, expected, threads, reason), expected.cpu.seconds - expected.gpu.seconds, setup)
+            route = replace(_route(cpu, expected, threads, reason), settled=False)
+            return _Plan(route, expected.cpu.seconds - expected.gpu.seconds, setup)
         there = where.mirrored_on
         gpu = device_named(there) if there and not vendors[there.kind].obstacle() else first_gpu()
         if gpu is None or gpu.name in _failed:
             return _Plan(_route(cpu, expected, threads, "the GPU has failed" if gpu else "no GPU can run here"))
         return _Plan(_route(gpu, expected, threads, _gpu_reason(work, expected)))
     except DeviceError as error:
-        return _Plan(_route(cpu, expected, threads, f"the GPU cannot run: {error}"), failure=error.with_traceback(None))
+        route = replace(_route(cpu, expected, threads, f"the GPU cannot run: {error}"), settled=False)
+        return _Plan(route, failure=error.with_traceback(None))
 
 
 def choose(work: Work, run: Run, placement: Placement, record: bool = True) -> Route:
@@ -183,17 +186,24 @@ def give_up(route: Route, error: DeviceError) -> None:
     """Warns that the CPU answers instead. Host data stays off a failed GPU until `configure` is next called."""
     if not isinstance(error, CallDeclinedError):
         _failed.add(route.device.name)
-        _plan.cache_clear()
+        _plan_afresh()
     warn_once(f"simsearch is using the CPU, because {error}")
 
 
+def _plan_afresh() -> None:
+    global era
+    _plan.cache_clear()
+    era += 1
+
+
 def _forget() -> None:
-    for cached in (profile, forecast, _checked_run, _plan):
+    for cached in (profile, forecast, _checked_run):
         cached.cache_clear()
     _failed.clear()
+    _plan_afresh()
     warned.clear()
 
 
 settings.listeners.append(_forget)
-on_gpu_start.append(_plan.cache_clear)
-os.register_at_fork(after_in_child=_plan.cache_clear)
+on_gpu_start.append(_plan_afresh)
+os.register_at_fork(after_in_child=_plan_afresh)

@@ -25,6 +25,7 @@ class ArrayRows:
     """Its ids are its row numbers."""
 
     indexed = False
+    last_prepared: Any = (None, None)
     attributes: Any = MappingProxyType({})
 
     def __init__(
@@ -49,6 +50,10 @@ class ArrayRows:
 
     def find(self, ids: Array) -> Array:
         return np.where((ids >= 0) & (ids < self.count), ids, -1)
+
+    def marked(self, ids: Array) -> Array:
+        _cpu.mark(bools := np.zeros(self.count, bool), ids)
+        return bools
 
     def order(self) -> None:
         return None

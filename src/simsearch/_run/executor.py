@@ -14,7 +14,7 @@ from .._planning import routes
 from .._planning.cost import Work
 from .._store.state import State
 from .arrays import ArrayRows
-from .request import Pairs, Request
+from .request import Pairs, Request, TopK
 
 Searched: TypeAlias = State | ArrayRows
 Prepared: TypeAlias = tuple[Selection, Work, Route]
@@ -27,15 +27,24 @@ def work_of(target: Searched, request: Request, rows: int) -> Work:
 
 
 def prepare(target: Searched, request: Request) -> Prepared:
-    if request.conditions is None:
+    """A target remembers the last with no filter or groups, since planning is a tenth of a small search's time."""
+    run, conditions, group_by = request.run, request.conditions, request.group_by
+    threads, plain = settings.threads_for(run.threads), conditions is None and group_by is None
+    key = (request.queries.shape, request.collector, run, threads, target.residency.whereabouts, routes.era)
+    last: tuple[object, Prepared] = target.last_prepared
+    if plain and last[0] == key:
+        return last[1]
+    if conditions is None:
         selection = target.everything()
     else:
-        threads = settings.threads_for(request.run.threads)
-        selection = select(target, request.conditions, row_count(request.queries), threads)
-    if request.group_by is not None:
-        selection = selection._replace(grouping=target.grouping(request.group_by))
+        selection = select(target, conditions, row_count(request.queries), threads)
+    if group_by is not None:
+        selection = selection._replace(grouping=target.grouping(group_by))
     work = work_of(target, request, selection.passing)
-    return selection, work, routes.choose(work, request.run, target.residency)
+    prepared = selection, work, routes.choose(work, run, target.residency)
+    if plain and prepared[2].settled and type(request.collector) is TopK:
+        target.last_prepared = key, prepared
+    return prepared
 
 
 def complete(target: Searched, request: Request, prepared: Prepared) -> Any:

@@ -47,7 +47,7 @@ class TopK:
         return queries, rows, self.k if self.k < rows else rows
 
     def collect(self, route: Route, target: Target, selection: Selection, queries: Vectors) -> SearchResult:
-        k = self.k if self.k < selection.passing else selection.passing
+        k = self.k if self.k < (passing := selection.passing) else passing
         scores, ids, longest = route.device.top_k(route, target, selection, queries, k)
         if longest < k and queries.shape[0]:
             scores, ids = _narrowed(scores, longest), _narrowed(ids, longest)

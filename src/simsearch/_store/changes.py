@@ -33,11 +33,11 @@ class Entries(NamedTuple):
 
 
 def _least(values: Array) -> int:
-    return int(values[values.argmin()])  # for a few values, in a third of the time that `min` takes
+    return int(values.item(values.argmin()))  # for a few values, in a third of the time that `min` takes
 
 
 def _most(values: Array) -> int:
-    return int(values[values.argmax()])
+    return int(values.item(values.argmax()))
 
 
 def _started(state: State, dim: int, dtype: DType, borrowed: Array | None) -> State:
@@ -61,13 +61,12 @@ def _ids_to_add(state: State, count: int, ids: Array | None) -> Array:
     return ids
 
 
-def _write_vectors(state: State, slots: Array, vectors: Array, threads: int) -> Array:
+def _write_vectors(state: State, rows: Rows, slots: Array, vectors: Array, threads: int) -> Array:
     """Returns the rows of Rows.vectors that it took, beside borrowed vectors."""
-    rows, _ = state.stored()
     if rows.borrowed is None:
         store_vectors(rows.vectors, slots, vectors, state.layout.rounds, threads)
         return NO_SLOTS
-    places = rows.spare_vectors.take(len(slots), state.held.size, rows.held_sets)
+    places = rows.spare_vectors.take(len(slots), state.size, rows.held_sets)
     store_vectors(rows.vectors, places, vectors, state.layout.rounds, threads)
     rows.locations.put(slots, places + len(rows.borrowed))
     return places
@@ -75,8 +74,8 @@ def _write_vectors(state: State, slots: Array, vectors: Array, threads: int) -> 
 
 def _held_after(state: State, taken: Array, left: Array) -> _cpu.SlotSet:
     """`left` are slots."""
-    rows, _ = state.stored()
-    if rows.borrowed is None:
+    rows = state.rows
+    if rows is None or rows.borrowed is None:
         return NONE
     if len(left):
         places = rows.locations.take(left) - len(rows.borrowed)
@@ -86,9 +85,8 @@ def _held_after(state: State, taken: Array, left: Array) -> _cpu.SlotSet:
 
 def sketch_new_rows(state: State, slots: Array, threads: int) -> None:
     """Into the sketch that is being made too, where it has passed them."""
-    rows, _ = state.stored()
     if state.next_sketch is not None and len(passed := slots[slots < state.resketched]):
-        rows.encode(state.next_sketch, passed, threads)
+        state.stored()[0].encode(state.next_sketch, passed, threads)
 
 
 def _entered(
@@ -141,10 +139,10 @@ def _written(
     first = not state.size
     if first:
         state = _started(state, dim, storage_dtype(vectors.dtype), vectors if borrow else None)
-    state.bring_home()
     rows, sketch = state.stored()
+    rows.bring_home()
     slots = rows.spare_slots.take(count, state.size, rows.live_sets)
-    taken = NO_SLOTS if borrow else _write_vectors(state, slots, vectors, threads)
+    taken = NO_SLOTS if borrow else _write_vectors(state, rows, slots, vectors, threads)
     if first:
         rows.centre(sketch, count)
     try:

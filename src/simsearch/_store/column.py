@@ -69,12 +69,9 @@ class Column:
                 pages[number] = self._new_page(number << self._shift, max(rows, len(page)), page)
         self._set(pages)
 
-    def _pages_of(self, slots: Array) -> set[int]:
-        return set(np.flatnonzero(np.bincount(slots >> self._shift)).tolist())
-
     def make_room(self, slots: Array) -> None:
         if not self.pages.can_write(slots):
-            self._prepare(int(slots.max()) + 1, self._pages_of(slots))
+            self._prepare(int(slots.max()) + 1, self.pages.touched(slots))
 
     def allocate(self, count: int) -> list[Array]:
         """Makes room for the first `count` slots, and gives them a page at a time."""
@@ -112,7 +109,7 @@ class Column:
     def forked(self, slots: Array) -> "Column":
         """Another column, in which these slots can be written without this one seeing it."""
         other = copy.copy(self)
-        other._prepare(int(slots.max()) + 1, self._pages_of(slots), private=True)
+        other._prepare(int(slots.max()) + 1, self.pages.touched(slots), private=True)
         return other
 
     def trim(self, count: int) -> None:

@@ -78,11 +78,12 @@ class Rows:
         # Beside borrowed vectors, a slot has a location among them and then `vectors`. Otherwise it has its vector.
         self.vectors = Column(dtype, dim)
         self.locations = Column(numbers=True)
-        self.states: weakref.WeakSet[Occupant] = weakref.WeakSet()
+        self._states: set[weakref.ref[Occupant]] = set()  # a WeakSet would add a tenth to the time of a change
         self.spare_slots, self.spare_vectors = Spare(), Spare()
         self.in_use = 0  # no state has more slots
         self.rewrites = Rewrites()
         self.away: Mirror | None = None  # it alone has the vectors and the sketch
+        self.written: tuple[tuple[_cpu.Pages, ...], _cpu.Corpus] | None = None  # what `encode` last wrote into
         self._reached = 0  # the most slots that there have ever been
 
     def columns(self) -> Iterator[Column]:
@@ -106,11 +107,14 @@ class Rows:
             interface.TRUST,
         )
 
+    def note(self, state: Occupant) -> None:
+        self._states.add(weakref.ref(state, self._states.discard))
+
     def live_sets(self) -> list[_cpu.SlotSet]:
-        return [state.live for state in self.states]
+        return [state.live for held in self._states.copy() if (state := held()) is not None]
 
     def held_sets(self) -> list[_cpu.SlotSet]:
-        return [state.held for state in self.states]
+        return [state.held for held in self._states.copy() if (state := held()) is not None]
 
     def centre(self, sketch: Sketch, count: int) -> None:
         """Gives a new sketch its centre, from the first slots."""
@@ -147,14 +151,18 @@ class Rows:
 
     def encode(self, sketch: Sketch, slots: Array, threads: int) -> None:
         """Sketches these slots, which is also what finds NaN. Raises BadRowError with a place among them."""
-        for column in sketch.columns():
-            column.make_room(slots)
-        _cpu.sketch(self.corpus(sketch, 0), slots, threads)
+        if sketch.centre is not None:
+            sketch.codes.make_room(slots)
+            sketch.terms.make_room(slots)
+        pages = (self.vectors.pages, self.locations.pages, sketch.codes.pages, sketch.terms.pages)
+        if self.written is None or self.written[0] != pages:
+            self.written = pages, self.corpus(sketch, 0)
+        _cpu.sketch(self.written[1], slots, threads)
 
     def wrote(self, slots: Array, threads: int) -> None:
         """After these, in ascending order, have been filled, and before any state has them."""
         self.ids.wrote(slots, self.in_use, threads)
-        if slots[0] < self._reached:
+        if slots.item(0) < self._reached:
             self.rewrites = self.rewrites.extended(slots[slots < self._reached], self.in_use // 4 + 4096)
-        end = int(slots[-1]) + 1
-        self._reached, self.in_use = max(self._reached, end), max(self.in_use, end)
+        if (end := slots.item(-1) + 1) > self.in_use:
+            self._reached, self.in_use = max(self._reached, end), end

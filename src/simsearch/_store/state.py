@@ -62,6 +62,7 @@ class State:
         self.count, self.size, self.dim = self.live.end, self.live.size, self.layout.dim
         self.item_bytes = 4 if self.layout.dtype is None else self.layout.dtype.itemsize
         self.selections: dict[int, Selection] = {}
+        self.last_prepared: Any = (None, None)  # the executor's
         # Not cached_property: before Python 3.12 it takes one lock for all instances, which a fork can leave held.
         self._corpus: _cpu.Corpus | None = None
         self._corpus_away: _cpu.Corpus | None = None  # which lacks the vectors, while a GPU alone has them
@@ -70,7 +71,7 @@ class State:
         self._ids: Array | None = None
         self._rewrites = _NO_REWRITES if self.rows is None else self.rows.rewrites
         if self.rows is not None:
-            self.rows.states.add(self)
+            self.rows.note(self)
 
     def but(self, **changes: Any) -> "State":
         """As dataclasses.replace, in a quarter of its time."""
@@ -105,6 +106,12 @@ class State:
         if self.rows is None:
             return np.full(len(ids), -1)
         return self.rows.ids.find(self.live, self.rows.in_use, ids, settings.threads_for())
+
+    def marked(self, ids: Array) -> Array:
+        """A bool for each slot."""
+        are_slots = self.size == self.count and not (self.rows and self.rows.ids.column.pages.arrays)
+        _cpu.mark(bools := np.zeros(self.count, bool), ids if are_slots else self.find(ids))
+        return bools
 
     def slots_in(self, mask: Array | None) -> Array:
         if mask is None:

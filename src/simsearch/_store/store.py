@@ -104,10 +104,13 @@ class Store:
         **options: _Arguments.kwargs,
     ) -> _Result:
         """Whole or not at all."""
-        with _cpu.Transaction(self._lock, self._drafts, self._begin, self._commit):
+
+        def work() -> _Result:
             draft = self._drafts[-1]
             draft.state, result = change(draft.state, *arguments, **options)
-        return result
+            return result
+
+        return _cpu.in_transaction(self._lock, self._drafts, self._begin, self._commit, work)
 
     def optimize(self) -> None:
         def tended(state: State, threads: int) -> tuple[State, None]:

@@ -98,6 +98,7 @@ def trim(state: State) -> None:
     """Gives back the pages past the last slot that any state has."""
     if (rows := state.rows) is None:
         return
+    rows.written = None
     in_use = max(live.end for live in rows.live_sets())
     if in_use < rows.in_use:
         if 2 * in_use < rows.ids.table_bytes // 32:
