@@ -11,7 +11,8 @@ namespace simsearch::cpu {
 
 class FirstBlock {
  public:
-  static bool pays(int rows, int64_t k) { return k > 0 && 4 * k <= rows; }
+  // The notes are written across the queries, which is quick only while they fit the cache.
+  static bool pays(int queries, int rows, int64_t k) { return k > 0 && 4 * k <= rows && queries * rows <= 1 << 17; }
 
   // Has the scan note its survivors here.
   FirstBlock(Scan& scan, int queries, int64_t k)

@@ -71,7 +71,7 @@ class Worker {
     pass_ = &pass;
     kept_ = 0;
     const int64_t k = batch_.results_.k();
-    if (std::exchange(has_scanned_, true) || !FirstBlock::pays(pass.scan.rows, k))
+    if (std::exchange(has_scanned_, true) || !FirstBlock::pays(queries_, pass.scan.rows, k))
       return scan_block(scanner, pass.scan, queries_, search_.team);
     FirstBlock first(pass.scan, pass.packed.padded_count(), k);
     scan_block(scanner, pass.scan, queries_, search_.team);
