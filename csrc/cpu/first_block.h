@@ -11,26 +11,32 @@ namespace simsearch::cpu {
 
 class FirstBlock {
  public:
-  // The notes are written across the queries, which is quick only while they fit the cache.
-  static bool pays(int queries, int rows, int64_t k) { return k > 0 && 4 * k <= rows && queries * rows <= 1 << 17; }
+  static bool pays(int rows, int64_t k) { return k > 0 && 4 * k <= rows; }
+  // So many queries' notes fit the cache, and are not memory that the allocator would hand back after each search.
+  static int most_queries(int rows) { return greater(1, (1 << 15) / rows / kQueryGroup) * kQueryGroup; }
 
-  // Has the scan note its survivors here.
-  FirstBlock(Scan& scan, int queries, int64_t k)
+  FirstBlock(const Scan& scan, int queries, int64_t k)
       : k_(int(k)),
+        queries_(queries),
         lanes_(int(round_up(2 * k, 16))),
         pitch_(int(round_up(scan.rows + kRowGroup, lanes_))),
         values_(int64_t(queries) * pitch_ + 2 * lanes_),
-        order_(pitch_) {
-    std::fill_n(values_.get() + 2 * lanes_, int64_t(queries) * pitch_, -kInfinity);
+        order_(pitch_) {}
+
+  // Scans, and notes the survivors here.
+  void note(const Scanner& scanner, Scan& scan) {
     scan.noted = values_.get() + 2 * lanes_;
     scan.noted_pitch = pitch_;
+    std::fill_n(scan.noted, int64_t(queries_) * pitch_, -kInfinity);
+    scanner.scan(scan);
+    scan.noted = nullptr;
   }
 
   // Gives one query's survivors to Scan::keep: about the best k in order, and then those that still reach its cutoff.
   void hand_over(const Scan& scan, int query) {
     // Place i is in lane i % lanes_, and the k-th highest of the lanes' tops is a little below the k-th highest of all.
     float* __restrict tops = values_.get(), *ranked = tops + lanes_;
-    const float* uppers = ranked + lanes_ + int64_t(query) * pitch_;
+    const float* uppers = ranked + lanes_ + int64_t(query - scan.first_query) * pitch_;
     const int lanes = lanes_, quarter = (scan.rows + 3) / 4, places = 4 * quarter;
     std::copy_n(uppers, lanes, tops);
     for (int first = lanes; first < places; first += lanes) {
@@ -60,7 +66,7 @@ class FirstBlock {
   }
 
  private:
-  int k_, lanes_, pitch_;
+  int k_, queries_, lanes_, pitch_;
   Buffer<float> values_;
   Buffer<int> order_;
 };

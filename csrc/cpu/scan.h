@@ -32,8 +32,9 @@ struct Scan {
   // Takes a pair whose upper bound is not below its cutoff. It ignores rows and queries of the padding.
   void (*keep)(const Scan& scan, int query, int row, float upper);
   void* owner;
-  // Where this is set, a scan may instead write such a bound to noted[query * noted_pitch + place]; see first_block.h.
-  // The place is the row, but for plain queries 4 i + j stands for row i of the block's j-th quarter.
+  // Where this is set, a scan may instead write such a bound to noted[(query - first_query) * noted_pitch + place];
+  // see first_block.h. The place is the row, but for plain queries 4 i + j stands for row i of the block's j-th
+  // quarter.
   float* noted;
   int noted_pitch;
 };

@@ -17,6 +17,10 @@ __attribute__((noinline, cold)) void keep_lanes(const Scan& scan, unsigned lanes
   }
 }
 
+SS_INLINE float* notes_of(const Scan& scan, int query) {
+  return scan.noted + int64_t(query - scan.first_query) * scan.noted_pitch;
+}
+
 template <class V>
 SS_INLINE V without_nan(V upper) {
   return upper < kInfinity ? upper : kInfinity;
@@ -40,7 +44,7 @@ SS_INLINE void select_queries(const Scan& scan, int query, int row, Product prod
   for (int r = 0; r < kRows; ++r) {
     if (scan.noted) {
       const Floats noted = without_nan(upper[r]);
-      for (int i = 0; i < kLanes; ++i) scan.noted[int64_t(query + i) * scan.noted_pitch + row + r] = noted[i];
+      for (int i = 0; i < kLanes; ++i) notes_of(scan, query + i)[row + r] = noted[i];
     } else if (const unsigned lanes = not_below(upper[r], cutoffs))
       keep_lanes(scan, lanes, upper[r], query, 1, row + r, 0);
   }
@@ -64,7 +68,7 @@ SS_INLINE void select_rows(const Scan& scan, const QueryFactors<Floats4>& factor
   transpose(t);
   const Floats4 upper = upper_bound(products, factors, t[0], t[1], t[2], t[3], Floats4(Words4(t[3]) << 16));
   if (scan.noted) {
-    store(scan.noted + int64_t(query) * scan.noted_pitch + 4 * row, without_nan(upper));
+    store(notes_of(scan, query) + 4 * row, without_nan(upper));
   } else if (const unsigned lanes = not_below(upper, scan.cutoffs[query] - Floats4{})) {
     keep_lanes(scan, lanes, upper, query, 0, row, step);
   }

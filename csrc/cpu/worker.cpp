@@ -7,9 +7,12 @@
 
 namespace simsearch::cpu {
 
+static int queries_at_once(const Scan& scan) {
+  return int(std::clamp<int64_t>((64 << 20) / (scan.rows * scan.query_bytes) / kQueryGroup, 1, 32)) * kQueryGroup;
+}
+
 void scan_block(const Scanner& scanner, Scan& scan, int queries, Team& team) {
-  const int step =
-      int(std::clamp<int64_t>((64 << 20) / (scan.rows * scan.query_bytes) / kQueryGroup, 1, 32)) * kQueryGroup;
+  const int step = queries_at_once(scan);
   for (scan.first_query = 0; scan.first_query < queries; scan.first_query += step) {
     scan.end_query = std::min(queries, scan.first_query + step);
     scanner.scan(scan);
@@ -71,14 +74,29 @@ class Worker {
     pass_ = &pass;
     kept_ = 0;
     const int64_t k = batch_.results_.k();
-    if (std::exchange(has_scanned_, true) || !FirstBlock::pays(queries_, pass.scan.rows, k))
+    if (std::exchange(has_scanned_, true) || !FirstBlock::pays(pass.scan.rows, k))
       return scan_block(scanner, pass.scan, queries_, search_.team);
-    FirstBlock first(pass.scan, pass.packed.padded_count(), k);
-    scan_block(scanner, pass.scan, queries_, search_.team);
-    pass.scan.noted = nullptr;
-    // Each worker starts on other queries, so that most find a threshold that another has raised.
+    scan_first_block(scanner, pass, k);
+  }
+
+  // Each worker starts on other queries, so that most find a threshold that another has raised. A float32 scan has to
+  // start with query 0, which writes the rows' terms.
+  void scan_first_block(const Scanner& scanner, Pass& pass, int64_t k) {
+    Scan& scan = pass.scan;
+    const int step = std::min(queries_at_once(scan), FirstBlock::most_queries(scan.rows));
     const int start = int(batch_.started_.fetch_add(1) * int64_t(queries_) / batch_.threads_);
-    for (int i = 0; i < queries_; ++i) first.hand_over(pass.scan, (start + i) % queries_);
+    const int slices = int(ceil_div(queries_, step)), first_slice = batch_.centre_ ? start / step : 0;
+    FirstBlock first(scan, std::min(step, pass.packed.padded_count()), k);
+    for (int slice = first_slice; slice < first_slice + slices; ++slice) {
+      scan.first_query = slice % slices * step;
+      scan.end_query = std::min(queries_, scan.first_query + step);
+      for (int query = scan.first_query; slice != first_slice && query < scan.end_query; ++query)
+        pass.cutoffs.refresh(query);
+      first.note(scanner, scan);
+      const int count = scan.end_query - scan.first_query;
+      for (int i = 0; i < count; ++i) first.hand_over(scan, scan.first_query + (start + i) % count);
+      search_.team.poll();
+    }
   }
 
   void scan_floats() {
