@@ -39,7 +39,7 @@ SS_INLINE void scan_codes_by_row(const Scan& scan) {
   // Several queries take turns with as many rows as stay in the first-level cache.
   const int all = quarter(scan), run = scan.end_query == 1 ? all : int(2048 / scan.query_bytes) + 1;
   for (int first = 0; first < all; first += run) {
-    for (int query = 0; query < scan.end_query; ++query) {
+    for (int query = scan.first_query; query < scan.end_query; ++query) {
       const int end = lesser(all, first + run);
       if (scan.adjacent && scan.end_query == 1) {
         scan_quarters<Dot, true>(scan, query, first, end);
