@@ -107,7 +107,7 @@ def test_the_cost_of_choosing(benchmark, note):
     work, placement = cost.Work(1, 1000, 128, 10), Placement(Whereabouts())
 
     def choose():
-        return routes.choose(work, routes.ANYWHERE, placement)
+        return routes.choose(work, routes.ANYWHERE, placement, settings.threads_for())
 
     benchmark.pedantic(choose, rounds=20, iterations=1000)
     note(f"choosing takes {min(timeit.repeat(choose, number=1000)) * 1e3:.2f} microseconds (target: under 2)")

@@ -83,10 +83,13 @@ void score_slots(const Owned<Corpus>& corpus, const py::array& queries, const py
   });
 }
 
-void pair_cosines(const py::array& a, const py::array& b, int kernel, int threads, py::array out) {
+py::array pair_cosines(const py::array& a, const py::array& b, int kernel, int threads) {
   const Rows x = rows_of(a), y = rows_of(b);
+  py::array out = new_array<float>(int(a.ndim()) - 1, 1, x.count);
   float* scores = static_cast<float*>(out.mutable_data());
-  run_released(threads, [&](cpu::Team& team) { cpu::pair_cosines(x, y, cpu::kernels()[kernel], team, scores); });
+  const auto work = [&](cpu::Team& team) { cpu::pair_cosines(x, y, cpu::kernels()[kernel], team, scores); };
+  run_sized(threads, 2.0 * x.count * (x.dim + 32), std::cref(work));
+  return out;
 }
 
 }  // namespace

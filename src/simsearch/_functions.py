@@ -47,8 +47,8 @@ def topk(
         if given.varies:
             looked_at, own = np.asarray(looked_at.any(axis=0)), Conditions([given])
     target = ArrayRows(rows, check_metric(metric), mask=looked_at)
-    scores, ids = execute(target, Request(wanted, best, own, check_run(device, kernel, threads)))
-    return SearchResult(like(queries, scores), like(queries, ids))
+    found: SearchResult = execute(target, Request(wanted, best, own, check_run(device, kernel, threads)))
+    return found if wanted is queries else SearchResult(like(queries, found.scores), like(queries, found.ids))
 
 
 def cosine(a: Any, b: Any, *, device: str = "auto", kernel: str = "auto", threads: int | None = None) -> Any:
@@ -63,7 +63,8 @@ def cosine(a: Any, b: Any, *, device: str = "auto", kernel: str = "auto", thread
         raise ValueError(f"a and b must have one shape, but got {first.shape} and {second.shape}; see similarity()")
     run = check_run(device, kernel, threads, for_pairs=True)
     request = Request(first, Pairs(second, kernel == "cuda-atomic"), None, run)
-    return like(a, execute(ArrayRows(second, "cosine", "b", beside=first), request))[()]
+    found = execute(ArrayRows(second, "cosine", "b", None, first), request)
+    return (found if first is a else like(a, found))[()]
 
 
 def similarity(

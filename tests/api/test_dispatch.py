@@ -13,6 +13,7 @@ from simsearch._cli import main
 from simsearch._devices.cpu import cpu
 from simsearch._devices.names import DeviceName, Kernel
 from simsearch._devices.residency import Placement, Whereabouts
+from simsearch._devices.settings import settings
 from simsearch._planning import calibration, cost, explain, profiles, routes
 from simsearch._planning.cost import Rates, Work
 from simsearch._run.arrays import placement_of
@@ -69,7 +70,8 @@ def test_a_pinned_crossover_governs_single_queries_on_the_host(fake):
     with configured(crossover_dim=500):
         assert (plan(1, 10**7, 499).device, plan(1, 5, 500).device, plan(2, 5, 500).device) == ("cpu", "cuda", "cpu")
         assert (
-            routes.choose(Work(1, 5, 4, 1), routes.ANYWHERE, Placement(Whereabouts(born_on=fake.name))).device is fake
+            routes.choose(Work(1, 5, 4, 1), routes.ANYWHERE, Placement(Whereabouts(born_on=fake.name)), 1).device
+            is fake
         )
 
 
@@ -89,7 +91,7 @@ def test_a_gpu_is_started_only_for_work_that_pays_for_it(fake):
 
 def test_an_index_moves_once_its_work_has_paid_for_the_copy(fake):
     work, placement = Work(1, 10**6, 768, 10, indexed=True), Placement(Whereabouts())
-    chosen = [routes.choose(work, routes.ANYWHERE, placement).device for _ in range(200)]
+    chosen = [routes.choose(work, routes.ANYWHERE, placement, settings.threads_for()).device for _ in range(200)]
     on_cpu = chosen.index(fake) * cost.on_cpu(profiles.DEFAULT, work, 2).seconds
     assert on_cpu == pytest.approx(cost.setup_seconds(profiles.DEFAULT, work, False), rel=0.1)
     assert cpu not in chosen[chosen.index(fake) :]

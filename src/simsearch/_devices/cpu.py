@@ -62,9 +62,9 @@ class Cpu:
         return out
 
     def pairs(self, route: Route, a: Vectors, b: Vectors, atomic: bool) -> Any:
-        out = np.empty(a.shape[:-1], np.float32)
-        _cpu.pair_cosines(on_host(a), on_host(b), route.kernel.number, route.threads, out)
-        return out
+        if type(a) is not np.ndarray or type(b) is not np.ndarray:
+            a, b = on_host(a), on_host(b)
+        return _cpu.pair_cosines(a, b, route.kernel.number, route.threads)
 
 
 cpu = Cpu()

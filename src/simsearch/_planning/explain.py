@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from .._devices.backends import gpu_started
 from .._devices.residency import Placement
+from .._devices.settings import settings
 from . import routes
 from .cost import Work, setup_seconds
 
@@ -62,7 +63,7 @@ def _crossover(work: Work, threads: int) -> int | None:
 
 
 def plan_of(work: Work, run: routes.Run, placement: Placement, rows: str) -> Plan:
-    route = routes.choose(work, run, placement, record=False)
+    route = routes.choose(work, run, placement, settings.threads_for(run.threads), record=False)
     work = routes.placed(work, placement.whereabouts)
     expected, profile = routes.forecast(work, route.threads), routes.profile()
     return Plan(

@@ -60,6 +60,8 @@ def _checked_run(device: str, kernel: str, threads: int | None, for_pairs: bool)
 def check_run(device: Any, kernel: Any, threads: Any, *, for_pairs: bool = False) -> Run:
     if not isinstance(kernel, str):
         raise TypeError(f"kernel must be a name, but got {kernel!r}")
+    if threads is None and kernel == "auto" == device:
+        return ANYWHERE
     return _checked_run(str(device), kernel, None if threads is None else check_count(threads, "threads"), for_pairs)
 
 
@@ -163,9 +165,8 @@ def _plan(work: Work, run: Run, where: Whereabouts, threads: int, paid: bool) ->
         return _Plan(route, failure=error.with_traceback(None))
 
 
-def choose(work: Work, run: Run, placement: Placement, record: bool = True) -> Route:
+def choose(work: Work, run: Run, placement: Placement, threads: int, record: bool = True) -> Route:
     """Without `record`, nothing is noted or warned of."""
-    threads = settings.threads_for(run.threads)
     plan = _plan(work, run, placement.whereabouts, threads, False)
     if plan.setup:
         if placement.missed + plan.gain >= plan.setup:

@@ -11,8 +11,8 @@ from .._devices.gpu import Gpu
 from .._devices.interface import Place, Resident, Selection, bare_corpus
 from .._devices.names import DeviceName
 from .._devices.residency import Placement, Whereabouts
-from .._inputs.arrays import DeviceArray, Vectors, bad_row_error, item_bytes, on_host, row_count
-from .._inputs.dtypes import Array
+from .._inputs.arrays import DeviceArray, Vectors, bad_row_error, item_bytes, on_host
+from .._inputs.dtypes import FLOAT32, Array
 
 
 @functools.cache
@@ -21,11 +21,13 @@ def placement_of(gpu: tuple[str, int] | None) -> Placement:
     return Placement(Whereabouts(born_on=DeviceName(*gpu) if gpu else None))
 
 
+_all_of = functools.lru_cache(maxsize=256)(functools.partial(Selection, None))
+
+
 class ArrayRows:
     """Its ids are its row numbers."""
 
     indexed = False
-    last_prepared: Any = (None, None)
     attributes: Any = MappingProxyType({})
 
     def __init__(
@@ -38,15 +40,16 @@ class ArrayRows:
     ) -> None:
         """mask: the rows that are looked at. beside: another array, to whose GPU the call should go first."""
         self._vectors, self._metric, self._name, self._mask = vectors, metric, name, mask
-        self.count = self.size = row_count(vectors)
-        self.dim, self.item_bytes = vectors.shape[-1], item_bytes(vectors)
-        self.array = vectors if isinstance(vectors, DeviceArray) else None
-        on_gpu = beside if isinstance(beside, DeviceArray) else self.array
-        self.residency = placement_of(None if on_gpu is None else on_gpu.device)
+        shape = vectors.shape
+        self.count = self.size = shape[0] if len(shape) == 2 else 1
+        self.dim, self.item_bytes = shape[-1], 4 if vectors.dtype is FLOAT32 else item_bytes(vectors)
+        self.array = vectors if type(vectors) is DeviceArray else None
+        on_gpu = beside if type(beside) is DeviceArray else self.array
+        self.residency = placement_of(on_gpu and on_gpu.device)
         self.selections: dict[int, Selection] = {}
 
     def everything(self) -> Selection:
-        return Selection(None, self.size) if self._mask is None else Selection(*_cpu.pack_mask(self._mask))
+        return _all_of(self.size) if self._mask is None else Selection(*_cpu.pack_mask(self._mask))
 
     def find(self, ids: Array) -> Array:
         return np.where((ids >= 0) & (ids < self.count), ids, -1)

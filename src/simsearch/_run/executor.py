@@ -27,13 +27,14 @@ def work_of(target: Searched, request: Request, rows: int) -> Work:
 
 
 def prepare(target: Searched, request: Request) -> Prepared:
-    """A target remembers the last with no filter or groups, since planning is a tenth of a small search's time."""
+    """A state remembers the last with no filter or groups, since planning is a tenth of a small search's time."""
     run, conditions, group_by = request.run, request.conditions, request.group_by
-    threads, plain = settings.threads_for(run.threads), conditions is None and group_by is None
-    key = (request.queries.shape, request.collector, run, threads, target.residency.whereabouts, routes.era)
-    last: tuple[object, Prepared] = target.last_prepared
-    if plain and last[0] == key:
-        return last[1]
+    threads, key = settings.threads_for(run.threads), None
+    if conditions is None and group_by is None and type(target) is State:
+        key = (request.queries.shape, request.collector, run, threads, target.residency.whereabouts, routes.era)
+        last: tuple[object, Prepared] = target.last_prepared
+        if last[0] == key:
+            return last[1]
     if conditions is None:
         selection = target.everything()
     else:
@@ -41,8 +42,8 @@ def prepare(target: Searched, request: Request) -> Prepared:
     if group_by is not None:
         selection = selection._replace(grouping=target.grouping(group_by))
     work = work_of(target, request, selection.passing)
-    prepared = selection, work, routes.choose(work, run, target.residency)
-    if plain and prepared[2].settled and type(request.collector) is TopK:
+    prepared = selection, work, routes.choose(work, run, target.residency, threads)
+    if key and type(target) is State and prepared[2].settled and type(request.collector) is TopK:
         target.last_prepared = key, prepared
     return prepared
 

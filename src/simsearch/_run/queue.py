@@ -192,7 +192,8 @@ class Queue:
         if conditions is not None:
             known = state.selections.get(conditions.serial)
             rows = known.passing if known else conditions.most_rows(rows)
-        route = routes.choose(work_of(state, request, rows), request.run, state.residency, False)
+        threads = settings.threads_for(request.run.threads)
+        route = routes.choose(work_of(state, request, rows), request.run, state.residency, threads, False)
         if (
             self._small.is_own_thread()
             or sys.is_finalizing()

@@ -97,7 +97,8 @@ class Scores(NamedTuple):
         return route.device.scores(route, target, selection, queries, self.slots)
 
 
-class Pairs(NamedTuple):
+@dataclass(slots=True)
+class Pairs:
     """Query i with row i."""
 
     rows: Vectors
