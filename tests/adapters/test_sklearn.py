@@ -22,12 +22,13 @@ def test_estimator_checks(options):
     assert len(others) > 35
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("metric", ["euclidean", "minkowski", "cosine"])
 @pytest.mark.parametrize("mode", ["distance", "connectivity"])
 def test_the_graph_of_scikit_learns_own_class(samples, metric, mode):
     corpus, queries = (part.astype(np.float64) for part in samples)
     ours = KNeighborsTransformer(metric=metric, mode=mode, n_jobs=-1).fit(corpus)
     theirs = neighbors.KNeighborsTransformer(metric=metric, mode=mode).fit(corpus)
+    assert ours.effective_metric_ == theirs.effective_metric_
     for graph in (lambda t: t.transform(queries), lambda t: t.transform(corpus), lambda t: t.kneighbors_graph()):
         found, expected = graph(pickle.loads(pickle.dumps(ours))), graph(theirs)
         assert (type(found), found.shape) == (type(expected), expected.shape)
@@ -48,6 +49,7 @@ def test_feeds_a_precomputed_estimator(samples):
     ("options", "message"),
     [
         ({"metric": "manhattan"}, "metric must be one of"),
+        ({"metric": "minkowski", "p": 1}, "needs p=2"),
         ({"mode": "weights"}, "mode must be one of"),
         ({"n_neighbors": 0}, "n_neighbors must be 1 or more"),
         ({"n_neighbors": 200}, "201 neighbors were asked for, but n_samples=200"),

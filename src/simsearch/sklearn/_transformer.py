@@ -12,7 +12,7 @@ from .._devices.settings import settings
 from .._index import Index
 from .._inputs.checks import check_count
 
-_METRICS = {"euclidean": "l2", "l2": "l2", "cosine": "cosine"}
+_METRICS = {"euclidean": "l2", "l2": "l2", "minkowski": "l2", "cosine": "cosine"}
 _MODES = ("distance", "connectivity")
 
 
@@ -27,7 +27,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     n_neighbors: for each sample. As there, `transform` gives one more in "distance" mode, since each training sample
         is its own nearest.
     mode: "distance", or "connectivity" for ones.
-    metric: "euclidean" (or "l2"), or "cosine" for 1 minus the cosine.
+    metric: "euclidean" (or "l2", or "minkowski" with p=2), or "cosine" for 1 minus the cosine.
     device: as for Index.
     n_jobs: threads. None and -1 mean every core, -2 all but one, and so on.
 
@@ -35,6 +35,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     """
 
     __module__ = "simsearch.sklearn"
+    p: float = 2  # for pickles that lack it
 
     def __init__(
         self,
@@ -42,12 +43,14 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         n_neighbors: int = 5,
         mode: str = "distance",
         metric: str = "euclidean",
+        p: float = 2,
         device: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.mode = mode
         self.metric = metric
+        self.p = p
         self.device = device
         self.n_jobs = n_jobs
 
@@ -55,9 +58,15 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         check_count(self.n_neighbors, "n_neighbors")
         _check_choice(self.mode, "mode", _MODES)
         _check_choice(self.metric, "metric", _METRICS)
+        if self.metric == "minkowski" and self.p != 2:
+            raise ValueError(f"metric 'minkowski' needs p=2, which is the Euclidean distance, but got p={self.p!r}")
         self.index_ = Index(validate_data(self, X), metric=_METRICS[self.metric], device=self.device)
         self.n_samples_fit_ = self._n_features_out = len(self.index_)
         return self
+
+    @property
+    def effective_metric_(self) -> str:
+        return "cosine" if self.index_.metric == "cosine" else "euclidean"
 
     def _threads(self) -> int | None:
         if self.n_jobs is None or self.n_jobs >= 0:
