@@ -200,7 +200,8 @@ def test_ctrl_c_at_any_moment_leaves_a_store_that_is_whole_and_saves(store, tmp_
 
     kept, seen = [], set()
     interrupted(None)  # later ones find its filter remembered
-    changed, moments = interrupted(None)
+    moments = min(interrupted(None)[1] for _ in range(3))  # one may also count the cores, as is done once a second
+    changed, _ = interrupted(None)
     whole = [contents(store), contents(changed)]
     for step in range(120):
         changed, _ = interrupted(step * (moments - 1) // 119)
