@@ -2,7 +2,7 @@
 find_package(Threads REQUIRED)
 add_library(core STATIC csrc/corpus.cpp csrc/store/id_table.cpp)
 target_link_libraries(core PUBLIC Threads::Threads)
-foreach(name block isa kernels parties queries rescore row_ops row_ops_portable scalar scores search sketch threads worker)
+foreach(name block head head_scan isa kernels parties queries rescore row_ops row_ops_portable scalar scores search sketch threads worker)
   target_sources(core PRIVATE csrc/cpu/${name}.cpp)
 endforeach()
 

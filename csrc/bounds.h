@@ -34,10 +34,10 @@ struct QueryTerms {
   double norm;  // dot: |q|; l2: a lower bound on |q - m|^2
 };
 
-// Scales all of the allowance for error, and the part of it that is for rounding. Both are 1, except in `similarity`,
-// which wants estimates, and in the tests that show a tighter bound to fail.
+// Scales all of the allowance for error, the part of it that is for rounding, and the part for a head's tail. All are
+// 1, except in `similarity`, which wants estimates, and in the tests that show a tighter bound to fail.
 struct Trust {
-  float all = 1, rounding = 1;
+  float all = 1, rounding = 1, tail = 1;
 };
 
 SS_SHARED RowTerms always_survives() { return {0, kInfinity, 0, 0}; }
@@ -180,15 +180,23 @@ SS_SHARED RowTerms sketch_row_terms(Metric metric, double square, const Coding& 
   return {coding.step, coding.centre_product, centring(metric, square).shift, norms};
 }
 
+// Sets `residual` and `length` from |g| and |e| as they were summed.
+SS_SHARED void allow_for_coding(QueryFactors<float>& factors, Metric metric, double length, double error, int64_t dim,
+                                Trust trust) {
+  const double k = sketch_slack(dim) * trust.rounding, g = length * (1 + k), e = error * (1 + k);
+  factors.residual = float(trust.all * (g + e) * (1 + k));
+  factors.length = float(trust.all * (e + k * (2 * (g + e) + (metric == Metric::l2 ? 0 : 2))));
+}
+
 // `coding` is of the scaled query less the centre, and `square` of the query as given.
 SS_SHARED QueryTerms sketch_query_terms(Metric metric, double square, const Coding& coding, double centre_square,
                                         int64_t dim, Trust trust) {
   const bool l2 = metric == Metric::l2;
   if (l2 ? !can_sketch(metric, square, coding) : square == 0) return without_bound(metric, square);
   const double k = sketch_slack(dim) * trust.rounding, length = coding.step * sqrt(double(coding.coded_square));
-  const double g = length * (1 + k), e = coding.step * sqrt(double(coding.residual_square)) * (1 + k);
-  QueryFactors<float> factors{coding.step, 0, 0, float(trust.all * (g + e) * (1 + k)),
-                              float(trust.all * (e + k * (2 * (g + e) + (l2 ? 0 : 2))))};
+  const double g = length * (1 + k);
+  QueryFactors<float> factors{coding.step, 0, 0, 0, 0};
+  allow_for_coding(factors, metric, length, coding.step * sqrt(double(coding.residual_square)), dim, trust);
   if (l2) {
     factors.square = float(trust.all * k - 0.5);
     return {factors, QueryTerms::bounded, length * length * (1 - 2 * k * trust.all)};

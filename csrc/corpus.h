@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "head.h"
 #include "paged.h"
 #include "predicate.h"
 #include "rows.h"
@@ -17,6 +18,16 @@ struct Sketch {
   explicit operator bool() const { return centre != nullptr; }
   // The rows from `slot` to the end of its page.
   HostSketch from(int64_t slot) const { return {codes.at<uint8_t>(slot), terms.at<RowTerms>(slot), codes.pitch}; }
+};
+
+// Of a sketch; see head.h. Byte j of a plane has four bits of column j, above four of column j + columns / 2.
+struct Head {
+  Paged high, low, terms;        // with the sketch's pages. Without `low` it has only the coarse code
+  const float* basis = nullptr;  // dim x columns
+  int64_t columns = 0;
+  bool forced = false;  // it is scanned even where it does not pay, as the tests want
+
+  explicit operator bool() const { return basis != nullptr; }
 };
 
 // The slots of an index, or the bare array of a one-shot search. Which slots hold a row is the Filter's business: the

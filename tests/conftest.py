@@ -23,7 +23,7 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    for name in {"kernel", "device", "gpu"}.intersection(metafunc.fixturenames):
+    for name in {"kernel", "sketching", "device", "gpu"}.intersection(metafunc.fixturenames):
         marked = any(name in str(mark.args[0]) for mark in metafunc.definition.iter_markers("parametrize"))
         if not marked and name not in metafunc._arg2fixturedefs:
             import machine

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "../cpu/head.h"
 #include "../cpu/sketch.h"
 #include "pages.h"
 
@@ -115,7 +116,7 @@ py::tuple review_centre(const Owned<Corpus>& owned, py::handle mask, int64_t liv
 
 Owned<Corpus> make_corpus(int metric, int64_t count, int64_t dim, int type, py::handle borrowed, py::handle unbuffered,
                           py::handle own, py::handle locations, py::handle ids, py::handle codes, py::handle terms,
-                          py::handle centre, std::pair<float, float> trust) {
+                          py::handle centre, std::tuple<float, float, float> trust) {
   Corpus view;
   view.metric = Metric(metric);
   view.count = count;
@@ -127,16 +128,29 @@ Owned<Corpus> make_corpus(int metric, int64_t count, int64_t dim, int type, py::
   view.locations = paged(locations);
   view.ids = paged(ids);
   view.sketch = {paged(codes), paged(terms), data_of<float>(centre)};
-  view.trust = {trust.first, trust.second};
+  view.trust = {std::get<0>(trust), std::get<1>(trust), std::get<2>(trust)};
   return {view, py::make_tuple(borrowed, unbuffered, own, locations, ids, codes, terms, centre)};
+}
+
+Owned<Head> make_head(const py::array& basis, py::handle high, py::handle low, py::handle terms, bool forced) {
+  return {{paged(high), paged(low), paged(terms), data_of<float>(basis), basis.shape(1), forced},
+          py::make_tuple(basis, high, low, terms)};
+}
+
+void code_head(const Owned<Corpus>& corpus, const Owned<Head>& head, const py::array& listed, int threads) {
+  const Slots slots = slots_of(listed);
+  run_sized(threads, slots.count * corpus.view.dim * head.view.columns / 10.0,
+            [&](cpu::Team& team) { cpu::code_head(corpus.view, head.view, slots, team); });
 }
 
 }  // namespace
 
 void bind_columns(py::module_& module) {
   module.attr("MAX_SKETCH_DIM") = kMaxSketchDim;
+  module.attr("CODE_OFFSET") = kCodeOffset;
   module.attr("CODE_OVERRUN") = kCodeOverrun;
   module.attr("TERM_BYTES") = sizeof(RowTerms);
+  module.attr("HEAD_MULTIPLE") = kHeadMultiple;
   module.def("code_pitch", [](int64_t dim) { return code_pitch(dim); });
   module.def("allocate", &allocate);
   py::class_<Pages>(module, "Pages")
@@ -148,6 +162,8 @@ void bind_columns(py::module_& module) {
       .def("put", &put)
       .def("put_vectors", &put_vectors);
   py::class_<Owned<Corpus>>(module, "Corpus").def(py::init(&make_corpus));
+  py::class_<Owned<Head>>(module, "Head").def(py::init(&make_head));
+  module.def("code_head", &code_head);
   module.def("read", &read);
   module.def("sketch", &sketch);
   module.def("review_centre", &review_centre);

@@ -37,30 +37,33 @@ py::tuple grouping(int kernel) {
 
 // (scores, ids, the most results that any query has)
 py::tuple top_k(const Owned<Corpus>& corpus, const py::array& queries, py::handle mask, int64_t passing, py::handle own,
-                int kernel, int threads, int64_t k, py::handle groups) {
+                int kernel, int threads, int64_t k, py::handle groups, py::handle head) {
   const Filter filter{data_of<uint32_t>(mask), passing};
   const OwnFilters own_filters = view_of<OwnFilters>(own);
   const Rows rows = rows_of(queries);
   const Groups by_group = view_of<Groups>(groups);
+  const Head its_head = view_of<Head>(head);
   const int dimensions = int(queries.ndim());
   py::array scores = new_array<float>(dimensions, rows.count, k), ids = new_array<int64_t>(dimensions, rows.count, k);
   const TopK out{k, static_cast<float*>(scores.mutable_data()), static_cast<int64_t*>(ids.mutable_data())};
   int64_t longest = 0;
   const auto search = [&](cpu::Team& team) {
-    longest = cpu::top_k({corpus.view, filter, rows, cpu::kernels()[kernel], team, own_filters, by_group}, out);
+    longest =
+        cpu::top_k({corpus.view, filter, rows, cpu::kernels()[kernel], team, own_filters, by_group, its_head}, out);
   };
   run_released(threads, std::cref(search));
   return py::make_tuple(scores, ids, longest);
 }
 
 py::tuple range_search(const Owned<Corpus>& corpus, const py::array& queries, py::handle mask, int64_t passing,
-                       py::handle own, int kernel, int threads, double threshold, int64_t limit) {
+                       py::handle own, int kernel, int threads, double threshold, int64_t limit, py::handle head) {
   const Filter filter{data_of<uint32_t>(mask), passing};
   const OwnFilters own_filters = view_of<OwnFilters>(own);
   const Rows rows = rows_of(queries);
+  const Head its_head = view_of<Head>(head);
   Range range = make_range(threshold, limit);
   run_released(threads, [&](cpu::Team& team) {
-    cpu::range_search({corpus.view, filter, rows, cpu::kernels()[kernel], team, own_filters}, range);
+    cpu::range_search({corpus.view, filter, rows, cpu::kernels()[kernel], team, own_filters, {}, its_head}, range);
   });
   return range_arrays(corpus.view.metric, range);
 }

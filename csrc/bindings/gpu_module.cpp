@@ -49,6 +49,7 @@ class Request {
         kernel_(gpu::kernels()[scan[4].cast<int>()]) {
     read_resident(scan[1]);
     read_selection(scan[2]);
+    if (!scan[5].is_none()) resident_.head = &scan[5].cast<const HeadMirror&>();
   }
 
   void run(const std::function<void(const Search&)>& work) const {
@@ -169,9 +170,26 @@ void bind_mirrors(py::module_& module) {
            [](Mirror& mirror, Where place, const Mirror& earlier, bool with_sketch) {
              Place(place).run([&](Call& call) { mirror.inherit(call, earlier, with_sketch); });
            })
-      .def("update", [](Mirror& mirror, Where place, Host corpus, const py::array& rewritten) {
-        const Slots slots = slots_of(rewritten);
-        Place(place).run([&](Call& call) { mirror.update(call, corpus.view, slots); });
+      .def("update",
+           [](Mirror& mirror, Where place, Host corpus, const py::array& rewritten) {
+             const Slots slots = slots_of(rewritten);
+             Place(place).run([&](Call& call) { mirror.update(call, corpus.view, slots); });
+           })
+      .def("read_sketch",
+           [](const Mirror& mirror, Where place, const py::array& listed, py::array codes, py::array terms) {
+             const Slots slots = slots_of(listed);
+             const DeviceSketch to{static_cast<int8_t*>(codes.mutable_data()),
+                                   static_cast<RowTerms*>(terms.mutable_data()), codes.shape(1)};
+             Place(place).run([&](Call& call) { mirror.read_sketch(call, slots, to); });
+           });
+  py::class_<HeadMirror>(module, "HeadMirror", py::module_local())
+      .def(py::init([](Where place, const py::array& basis, bool whole, int64_t capacity, bool forced) {
+        return make<HeadMirror>(place, data_of<float>(basis), basis.shape(0), int(basis.shape(1)), whole, capacity,
+                                forced);
+      }))
+      .def("code", [](HeadMirror& head, Where place, Host corpus, const Mirror& mirror, const py::array& listed) {
+        const Slots slots = slots_of(listed);
+        Place(place).run([&](Call& call) { head.code(call, corpus.view, mirror, slots); });
       });
   py::class_<KeyMirror>(module, "KeyMirror", py::module_local())
       .def(py::init([](Where place, int64_t capacity) { return make<KeyMirror>(place, capacity); }))

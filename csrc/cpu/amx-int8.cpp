@@ -75,8 +75,12 @@ void scan_codes(const Scan& scan) {
   }
 }
 
+void scan_coarse(const Scan& scan) { kAvx512Int8.scan_coarse(scan); }
+
+int32_t multiply(const Scan& scan, int query, const uint8_t* codes) { return kAvx512Int8.multiply(scan, query, codes); }
+
 }  // namespace
 
-const Scanner kAmxInt8{scan_codes, 4, kLanes};
+const Scanner kAmxInt8{scan_codes, 4, kLanes, scan_coarse, multiply};
 
 }  // namespace simsearch::cpu

@@ -81,6 +81,6 @@ void scan_codes(const Scan& scan) { scan.panel == 1 ? scan_codes_by_row<Dot>(sca
 
 }  // namespace
 
-const Scanner kAvx2Int8{scan_codes, 5, kLanes, least_step};
+const Scanner kAvx2Int8{scan_codes, 5, kLanes, scan_coarse_codes<Dot>, multiply_codes<Dot>, least_step};
 
 }  // namespace simsearch::cpu

@@ -19,6 +19,6 @@ void scan_codes(const Scan& scan) {
 
 }  // namespace
 
-const Scanner kAvx512Int8{scan_codes, 12, 2 * kLanes};
+const Scanner kAvx512Int8{scan_codes, 12, 2 * kLanes, scan_coarse_codes<Dot>, multiply_codes<Dot>};
 
 }  // namespace simsearch::cpu

@@ -56,12 +56,42 @@ void Block::as_floats(Scan& scan) {
 }
 
 void Block::as_sketch(const float* centre, Scan& scan) {
-  const Sketch& sketch = corpus_.sketch;
+  if (corpus_.sketch) return point_to(corpus_.sketch, scan);
+  sketch_now(centre);
+  describe(scan);
+  scan.adjacent = true;
+}
+
+void Block::as_head(const Head& head, Scan& scan) {
+  point_to({head.high, head.terms}, scan);
+  if (scan.panel > 1) {
+    constexpr int kAhead = 8;
+    uint8_t* codes = own_codes(head.columns);
+    const auto low = [&](int row) { return head.low ? head.low.at<uint8_t>(slot(lesser(row, rows() - 1))) : nullptr; };
+    for (int row = 0; row < rows(); ++row, codes += head.columns) {
+      for (int64_t j = 0; j < head.columns / 2; j += 64) {
+        __builtin_prefetch(pointers_[row + kAhead] + j);
+        if (head.low) __builtin_prefetch(low(row + kAhead) + j);
+      }
+      ops_.join_planes(reinterpret_cast<const uint8_t*>(pointers_[row]), low(row), head.columns, codes);
+      pointers_[row] = reinterpret_cast<const char*>(codes);
+      terms_[row] = head.low ? fine_terms(scan.terms[row]) : scan.terms[row];
+    }
+    describe(scan);
+    scan.adjacent = true;
+  }
+  scan.dim = head.columns;
+}
+
+uint8_t* Block::own_codes(int64_t pitch) {
+  if (!codes_) codes_ = Buffer<uint8_t>(capacity_ * pitch + kCodeOverrun);
+  return codes_.get();
+}
+
+void Block::point_to(const Sketch& sketch, Scan& scan) {
   bool terms_in_place = false;
-  if (!sketch) {
-    sketch_now(centre);
-  } else if (!slots_.list) {
-    terms_in_place = point_to_run(scan);
+  if (!slots_.list) {
+    terms_in_place = point_to_run(sketch, scan);
   } else {
     for (int row = 0; row < slots_.count; ++row) {
       const HostSketch stored = sketch.from(slots_.list[row]);
@@ -70,20 +100,20 @@ void Block::as_sketch(const float* centre, Scan& scan) {
     }
   }
   describe(scan);
-  scan.adjacent = !sketch || !slots_.list;
+  scan.adjacent = !slots_.list;
   if (terms_in_place) scan.terms = sketch.from(slots_.first).terms;  // a scan of the sketch only reads them
 }
 
 // Returns whether the stored terms can be read where they are.
-bool Block::point_to_run(const Scan& scan) {
+bool Block::point_to_run(const Sketch& sketch, const Scan& scan) {
   const int rows = this->rows();
   const int64_t first = slots_.first, end = first + rows;
-  const HostSketch stored = corpus_.sketch.from(first);
+  const HostSketch stored = sketch.from(first);
   const char** pointers = pointers_.get();
   const char* next = reinterpret_cast<const char*>(stored.codes);
 #pragma GCC unroll 4
   for (int row = 0; row < rows; ++row, next += stored.pitch) pointers[row] = next;
-  const int64_t readable = lesser(corpus_.count, corpus_.sketch.terms.page_end(first));
+  const int64_t readable = lesser(corpus_.count, sketch.terms.page_end(first));
   if (!gaps_ && first + round_up(rows, scan.panel == 1 ? 4 : kRowGroup) <= readable) return true;
   memcpy(terms_.get(), stored.terms, rows * sizeof(RowTerms));
   for (int64_t word = first / 32; gaps_ && 32 * word < end; ++word) {
@@ -97,11 +127,8 @@ bool Block::point_to_run(const Scan& scan) {
 
 void Block::sketch_now(const float* centre) {
   const int64_t pitch = code_pitch(corpus_.dim);
-  if (!codes_) {
-    codes_ = Buffer<uint8_t>(capacity_ * pitch + kCodeOverrun);
-    scratch_ = Buffer<float>(corpus_.dim);
-  }
-  const HostSketch made{codes_.get(), terms_.get(), pitch};
+  if (!scratch_) scratch_ = Buffer<float>(corpus_.dim);
+  const HostSketch made{own_codes(pitch), terms_.get(), pitch};
   for (int row = 0; row < rows(); ++row) {
     const float* values = read_row(ops_, corpus_.vector(slot(row)), scratch_.get());
     if (!sketch_row(ops_, corpus_.metric, values, centre, corpus_.dim, scratch_.get(), made.from(row)))
@@ -119,6 +146,19 @@ void Block::describe(Scan& scan) {
   scan.rows = rows;
   scan.row = pointers_.get();
   scan.terms = terms_.get();
+}
+
+int queries_at_once(const Scan& scan) {
+  return int(std::clamp<int64_t>((64 << 20) / (scan.rows * scan.query_bytes) / kQueryGroup, 1, 32)) * kQueryGroup;
+}
+
+void scan_block(ScanFunction scan_some, Scan& scan, int queries, Team& team) {
+  const int step = queries_at_once(scan);
+  for (scan.first_query = 0; scan.first_query < queries; scan.first_query += step) {
+    scan.end_query = std::min(queries, scan.first_query + step);
+    scan_some(scan);
+    team.poll();
+  }
 }
 
 }  // namespace simsearch::cpu

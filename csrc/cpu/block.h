@@ -5,6 +5,7 @@
 #include "buffer.h"
 #include "row_ops.h"
 #include "scan.h"
+#include "threads.h"
 
 namespace simsearch::cpu {
 
@@ -29,9 +30,12 @@ class Block {
   // Each sets the fields of a scan that describe its rows. Those for the queries must be set already.
   void as_floats(Scan& scan);
   void as_sketch(const float* centre, Scan& scan);  // the corpus's own, or one made now
+  void as_head(const Head& head, Scan& scan);       // its high plane for plain queries, and whole codes for panels
 
  private:
-  bool point_to_run(const Scan& scan);
+  void point_to(const Sketch& stored, Scan& scan);
+  bool point_to_run(const Sketch& stored, const Scan& scan);
+  uint8_t* own_codes(int64_t pitch);
   void sketch_now(const float* centre);
   void describe(Scan& scan);
 
@@ -46,5 +50,11 @@ class Block {
   Buffer<float> widened_, scratch_;
   Buffer<uint8_t> codes_;
 };
+
+// So many queries make a piece of a scan that is short enough to wait for.
+int queries_at_once(const Scan& scan);
+
+// Scans a block against every query, a few at a time so that the call can be stopped.
+void scan_block(ScanFunction scan_some, Scan& scan, int queries, Team& team);
 
 }  // namespace simsearch::cpu

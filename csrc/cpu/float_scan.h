@@ -87,7 +87,7 @@ void float_scan(const Scan& scan) {
   }
 }
 
-constexpr Scanner kFloatScanner{float_scan, kLanes, kFloatPanel, nullptr, 32};
+constexpr Scanner kFloatScanner{float_scan, kLanes, kFloatPanel, nullptr, nullptr, nullptr, 32};
 
 }  // namespace
 }  // namespace simsearch::cpu

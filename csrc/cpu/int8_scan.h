@@ -4,6 +4,7 @@
 // Dot::kRemovesOffset says that it takes kCodeOffset out itself.
 #pragma once
 
+#include "../head.h"
 #include "select.h"
 
 namespace simsearch::cpu {
@@ -34,20 +35,64 @@ SS_INLINE void scan_quarters(const Scan& scan, int query, int first, int end) {
   }
 }
 
-template <class Dot>
-SS_INLINE void scan_codes_by_row(const Scan& scan) {
-  // Several queries take turns with as many rows as stay in the first-level cache.
+// Several queries take turns with as many rows as stay in the first-level cache.
+template <class Quarters>
+SS_INLINE void take_turns(const Scan& scan, Quarters quarters) {
   const int all = quarter(scan), run = scan.end_query == 1 ? all : int(2048 / scan.query_bytes) + 1;
   for (int first = 0; first < all; first += run) {
-    for (int query = scan.first_query; query < scan.end_query; ++query) {
-      const int end = lesser(all, first + run);
-      if (scan.adjacent && scan.end_query == 1) {
-        scan_quarters<Dot, true>(scan, query, first, end);
-      } else {
-        scan_quarters<Dot, false>(scan, query, first, end);
+    for (int query = scan.first_query; query < scan.end_query; ++query)
+      quarters(query, first, lesser(all, first + run));
+  }
+}
+
+template <class Dot>
+SS_INLINE void scan_codes_by_row(const Scan& scan) {
+  take_turns(scan, [&](int query, int first, int end) {
+    if (scan.adjacent && scan.end_query == 1) {
+      scan_quarters<Dot, true>(scan, query, first, end);
+    } else {
+      scan_quarters<Dot, false>(scan, query, first, end);
+    }
+  });
+}
+
+// The same for a head's high plane. Four bits are multiplied as a number from 0 to 15, so no query can saturate a sum.
+template <class Dot>
+SS_INLINE void scan_coarse_quarters(const Scan& scan, int query, int first, int end) {
+  const int64_t step = quarter(scan), bytes = scan.dim / 2, ahead = 1024 / bytes + 1;
+  const char* const* rows = scan.row;
+  const char *upper = scan.queries + query * scan.query_bytes, *lower = upper + scan.query_bytes / 2;
+  const QueryFactors<Floats4> factors = factors_of(scan, query);
+  const int32_t total = scan.bias[query] / -kCodeOffset;  // of the query's codes
+  const uint32_t bias = uint32_t(total) * (coarse_code(0) + (Dot::kRemovesOffset ? 15 : -1) * kCodeOffset);
+  for (int64_t row = first; row < end; ++row) {
+    Words sums[4] = {};
+    for (int64_t j = 0; j < bytes; j += sizeof(Words)) {
+      SS_UNROLL for (int r = 0; r < 4; ++r) {
+        __builtin_prefetch(rows[row + r * step + ahead] + j);
+        const Words codes = load<Words>(rows[row + r * step] + j);
+        sums[r] = Dot::add(sums[r], codes >> 4 & 0x0f0f0f0fu, load<Words>(upper + j));
+        sums[r] = Dot::add(sums[r], codes & 0x0f0f0f0fu, load<Words>(lower + j));
       }
     }
+    select_rows(scan, factors, query, int(row), int(step),
+                __builtin_convertvector(Ints4(16 * sum_each(sums) + bias), Floats4));
   }
+}
+
+template <class Dot>
+void scan_coarse_codes(const Scan& scan) {
+  take_turns(scan, [&](int query, int first, int end) { scan_coarse_quarters<Dot>(scan, query, first, end); });
+}
+
+template <class Dot>
+int32_t multiply_codes(const Scan& scan, int query, const uint8_t* codes) {
+  const char* q = scan.queries + query * scan.query_bytes;
+  Words sums{};
+  for (int64_t j = 0; j < scan.query_bytes; j += sizeof(Words))
+    sums = Dot::add(sums, load<Words>(codes + j), load<Words>(q + j));
+  const Words4 four = fold_to_four(sums);
+  return int32_t(four[0] + four[1] + four[2] + four[3] + uint32_t(Dot::kRemovesOffset ? 0 : scan.bias[query]));
 }
 
 // The first panel to meet a block finds it in memory, and fetches the rows that come next.

@@ -26,9 +26,9 @@ void scan_codes(const Scan& scan) {
 }  // namespace
 
 #if defined(SIMSEARCH_DOTPROD)
-const Scanner kNeonDotInt8{scan_codes, 8, 4 * kLanes};
+const Scanner kNeonDotInt8{scan_codes, 8, 4 * kLanes, scan_coarse_codes<Dot>, multiply_codes<Dot>};
 #else
-const Scanner kNeonInt8{scan_codes, 8, 4 * kLanes};
+const Scanner kNeonInt8{scan_codes, 8, 4 * kLanes, scan_coarse_codes<Dot>, multiply_codes<Dot>};
 #endif
 
 }  // namespace simsearch::cpu

@@ -1,6 +1,9 @@
 #include "queries.h"
 
+#include <algorithm>
+
 #include "../errors.h"
+#include "head.h"
 
 namespace simsearch::cpu {
 
@@ -15,54 +18,118 @@ Queries::Queries(const RowOps& ops, const Rows& all, const Slots& numbers)
   }
 }
 
-PackedQueries::PackedQueries(const Corpus& corpus, int64_t rows, const float* centre, const RowOps& ops,
-                             const Scanner& scanner, const Queries& queries, Team& team)
-    : panel_(queries.count() <= scanner.few || rows <= scanner.few_rows ? 1 : scanner.panel),
-      padded_(panel_ == 1 ? queries.count() : int(round_up(queries.count(), kQueryGroup))),
-      bytes_(round_up(corpus.dim * (centre ? 1 : sizeof(float)), kQueryAlign)),
+namespace {
+
+void scale_query(Metric metric, const Queries& queries, int query, int64_t dim, float* v) {
+  const double scale = query_scale(metric, queries.square(query));
+  const float* values = queries.values(query);
+  for (int64_t j = 0; j < dim; ++j) v[j] = float(values[j] * scale);
+}
+
+// Takes the centre from a scaled query, and codes what is left.
+Coding code_query(const RowOps& ops, float (*least_step)(const float*, int64_t), const float* centre, int64_t dim,
+                  float* v, uint8_t* codes) {
+  Coding coding{};
+  coding.largest = ops.centre(v, centre, {1, 1}, dim, v);
+  coding.step = code_step(coding.largest);
+  if (coding.step && least_step) coding.step = greater(coding.step, least_step(v, dim));
+  ops.encode(v, centre, dim, coding, codes);
+  return coding;
+}
+
+}  // namespace
+
+PackedQueries::PackedQueries(int count, int panel, int64_t bytes)
+    : panel_(panel),
+      padded_(panel == 1 ? count : int(round_up(count, kQueryGroup))),
+      bytes_(bytes),
       packed_(padded_ * bytes_),
       terms_(padded_),
       factors_(5 * padded_),
-      bias_(padded_) {
+      bias_(padded_) {}
+
+template <class Pack>
+void PackedQueries::pack_all(int count, double nanoseconds_each, Team& team, Pack pack) {
+  if (count < padded_) {
+    const std::vector<char> zeros(bytes_);
+    for (int i = count; i < padded_; ++i) place(i, zeros.data(), {}, 0);
+  }
+  if (count <= kQueryGroup) return pack(0, count);
+  // Whole groups, so that no two threads write to one panel.
+  team.for_ranges(ceil_div(count, kQueryGroup), kQueryGroup * nanoseconds_each, [&](int64_t begin, int64_t end) {
+    pack(int(begin * kQueryGroup), lesser(count, int(end * kQueryGroup)));
+  });
+}
+
+PackedQueries::PackedQueries(const Corpus& corpus, int64_t rows, const float* centre, const RowOps& ops,
+                             const Scanner& scanner, const Queries& queries, Team& team)
+    : PackedQueries(queries.count(), queries.count() <= scanner.few || rows <= scanner.few_rows ? 1 : scanner.panel,
+                    round_up(corpus.dim * (centre ? 1 : sizeof(float)), kQueryAlign)) {
   const int64_t dim = corpus.dim;
   const double centre_square = centre ? ops.square(centre, dim) : 0;
-  const auto pack = [&](int64_t begin, int64_t end) {
+  pack_all(queries.count(), 100.0 + 3 * dim, team, [&](int begin, int end) {
     Buffer<float> scratch(round_up(dim, kQueryAlign) + bytes_ / 4);
     float* v = scratch.get();
     uint8_t* codes = reinterpret_cast<uint8_t*>(v + round_up(dim, kQueryAlign));
-    for (int i = int(begin); i < end; ++i) {
-      memset(v, 0, bytes_);
-      if (i >= queries.count()) {
-        place(i, v, {}, 0);
-        continue;
-      }
-      const double square = queries.square(i), scale = query_scale(corpus.metric, square);
-      const float* values = queries.values(i);
-      for (int64_t j = 0; j < dim; ++j) v[j] = float(values[j] * scale);
+    memset(v, 0, bytes_);
+    for (int i = begin; i < end; ++i) {
+      scale_query(corpus.metric, queries, i, dim, v);
       if (!centre) {
-        place(i, v, float_query_terms(corpus.metric, square, dim, corpus.trust), 0);
+        place(i, v, float_query_terms(corpus.metric, queries.square(i), dim, corpus.trust), 0);
         continue;
       }
-      Coding coding{};
-      coding.largest = ops.centre(v, centre, {1, 1}, dim, v);
-      coding.step = code_step(coding.largest);
-      if (coding.step && scanner.least_step) coding.step = greater(coding.step, scanner.least_step(v, dim));
       memset(codes, kCodeOffset, bytes_);
-      ops.encode(v, centre, dim, coding, codes);
-      int32_t total = 0;
-      for (int64_t j = 0, bytes = bytes_; j < bytes; ++j) total += int8_t(codes[j] ^= kCodeOffset);
-      place(i, codes, sketch_query_terms(corpus.metric, square, coding, centre_square, dim, corpus.trust),
-            -kCodeOffset * total);
+      const Coding coding = code_query(ops, scanner.least_step, centre, dim, v, codes);
+      place_codes(i, codes,
+                  sketch_query_terms(corpus.metric, queries.square(i), coding, centre_square, dim, corpus.trust));
     }
-  };
-  if (padded_ <= kQueryGroup) {
-    pack(0, padded_);
-    return;
-  }
-  // Whole groups, so that no two threads write to one panel.
-  team.for_ranges(ceil_div(padded_, kQueryGroup), kQueryGroup * (100.0 + 3 * dim), [&](int64_t begin, int64_t end) {
-    pack(begin * kQueryGroup, lesser<int64_t>(padded_, end * kQueryGroup));
   });
+}
+
+PackedQueries::PackedQueries(const Corpus& corpus, const Head& head, const RowOps& ops, const Scanner& scanner,
+                             const Queries& queries, Team& team)
+    : PackedQueries(queries.count(), queries.count() <= scanner.few ? 1 : scanner.panel,
+                    queries.count() <= scanner.few ? 2 * round_up(head.columns / 2, kQueryAlign)
+                                                   : round_up(head.columns, kQueryAlign)) {
+  const int64_t dim = corpus.dim, columns = head.columns, half = columns / 2;
+  const float* centre = corpus.sketch.centre;
+  const double centre_square = ops.square(centre, dim);
+  pack_all(queries.count(), dim * columns / 30.0, team, [&](int begin, int end) {
+    const int most = lesser(kQueryGroup, end - begin);
+    Buffer<float> centred(most * dim), projected(most * columns);
+    Buffer<uint8_t> codes(greater(code_pitch(dim), bytes_)), laid_out(bytes_);
+    for (int first = begin; first < end; first += kQueryGroup) {
+      const int count = lesser(kQueryGroup, end - first);
+      for (int i = 0; i < count; ++i) {
+        float* z = centred.get() + i * dim;
+        scale_query(corpus.metric, queries, first + i, dim, z);
+        const Coding coding = code_query(ops, nullptr, centre, dim, z, codes.get());
+        terms_[first + i] =
+            sketch_query_terms(corpus.metric, queries.square(first + i), coding, centre_square, dim, corpus.trust);
+        const float step = terms_[first + i].factors.step;
+        step ? void(ops.centre(z, centre, {1 / step, 0}, dim, z)) : void(std::fill_n(z, dim, 0.0f));
+      }
+      ops.project(centred.get(), count, dim, head.basis, columns, projected.get());
+      for (int i = 0; i < count; ++i) {
+        float* own = projected.get() + i * columns;
+        const float least_step = panel_ > 1 && scanner.least_step ? scanner.least_step(own, columns) : 0;
+        const Projection found =
+            code_projection(ops, centred.get() + i * dim, dim, own, columns, least_step, codes.get());
+        QueryTerms terms = terms_[first + i];
+        terms.factors = head_query_factors(corpus.metric, terms, found, dim, columns, corpus.trust);
+        memset(laid_out.get(), kCodeOffset, bytes_);
+        memcpy(laid_out.get(), codes.get(), half);
+        memcpy(laid_out.get() + (panel_ == 1 ? bytes_ / 2 : half), codes.get() + half, half);
+        place_codes(first + i, laid_out.get(), terms);
+      }
+    }
+  });
+}
+
+void PackedQueries::place_codes(int query, uint8_t* codes, const QueryTerms& terms) {
+  int32_t total = 0;
+  for (int64_t j = 0, bytes = bytes_; j < bytes; ++j) total += int8_t(codes[j] ^= kCodeOffset);
+  place(query, codes, terms, -kCodeOffset * total);
 }
 
 void PackedQueries::place(int query, const void* words, const QueryTerms& terms, int32_t bias) {

@@ -33,6 +33,9 @@ class PackedQueries {
   // `rows` of the corpus will be scanned. `centre` is null for a float32 scan.
   PackedQueries(const Corpus& corpus, int64_t rows, const float* centre, const RowOps& ops, const Scanner& scanner,
                 const Queries& queries, Team& team);
+  // For a scan of a head: of its high plane where they are few enough to be plain, and otherwise of whole codes.
+  PackedQueries(const Corpus& corpus, const Head& head, const RowOps& ops, const Scanner& scanner,
+                const Queries& queries, Team& team);
 
   int padded_count() const { return padded_; }
   const QueryTerms& terms(int query) const { return terms_[query]; }
@@ -40,7 +43,14 @@ class PackedQueries {
   void describe(Scan& scan) const;
 
  private:
+  PackedQueries(int count, int panel, int64_t bytes);
+
+  // Calls pack(begin, end) for all the queries. The padding stays zero.
+  template <class Pack>
+  void pack_all(int count, double nanoseconds_each, Team& team, Pack pack);
   void place(int query, const void* words, const QueryTerms& terms, int32_t bias);
+  // `codes` have kCodeOffset, which this takes out.
+  void place_codes(int query, uint8_t* codes, const QueryTerms& terms);
 
   int panel_, padded_;
   int64_t bytes_;

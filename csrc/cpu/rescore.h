@@ -4,6 +4,7 @@
 // survives only by its margin waits: by the end of the search most of those can be dropped unread.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "queries.h"
@@ -22,11 +23,8 @@ class Cutoffs {
         padded_(packed.padded_count()),
         values_(2 * padded_),
         last_groups_(groups ? queries : 0, {groups.missing, -kInfinity, 0}) {
-    for (int i = 0; i < padded_; ++i) {
-      values_[i] = kInfinity;
-      values_[padded_ + i] = NAN;
-      if (i < queries) refresh(i);
-    }
+    shut();
+    for (int i = 0; i < queries; ++i) refresh(i);
   }
 
   const float* data() const { return values_.get(); }
@@ -38,6 +36,12 @@ class Cutoffs {
       values_[query] = cutoff(metric_, packed_.terms(query), threshold);
     }
     return values_[query];
+  }
+
+  // Lets next to nothing survive, until each query is refreshed.
+  void shut() {
+    std::fill_n(values_.get(), padded_, kInfinity);
+    std::fill_n(values_.get() + padded_, padded_, NAN);
   }
 
   // For one row with this upper bound, which in a search by groups must also be able to beat its group's best.

@@ -15,6 +15,10 @@ struct RowOps {
   float (*centre)(const float* row, const float* centre, Centring centring, int64_t dim, float* v);
   // Writes code_pitch(dim) codes of v, each plus kCodeOffset. `coding` comes with `largest` and `step` set.
   void (*encode)(const float* v, const float* centre, int64_t dim, Coding& coding, uint8_t* codes);
+  // Multiplies `count` adjacent rows by a head's basis.
+  void (*project)(const float* rows, int count, int64_t dim, const float* basis, int64_t columns, float* to);
+  // Makes whole codes from one row of a head's planes, or coarse ones where `low` is null.
+  void (*join_planes)(const uint8_t* high, const uint8_t* low, int64_t columns, uint8_t* codes);
   // `evaluate`, for the kPredicateRows slots from `first` on.
   void (*test)(const Step* program, const Paged* columns, int64_t first, uint32_t (&passes)[kPredicateRows / 32]);
 };

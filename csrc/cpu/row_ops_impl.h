@@ -120,11 +120,56 @@ void encode(const float* v, const float* centre, int64_t dim, Coding& coding, ui
   coding.centre_product = sum(products);
 }
 
+// kRows rows by two vectors of columns.
+template <int kRows>
+SS_INLINE void project_tile(const float* rows, int64_t dim, const float* basis, int64_t columns, float* to) {
+  for (int64_t first = 0; first < dim; first += kProjectionRun) {
+    Floats sums[kRows][2] = {};
+    for (int64_t j = first, end = lesser(dim, first + kProjectionRun); j < end; ++j) {
+      const Floats left = load<Floats>(basis + j * columns), right = load<Floats>(basis + j * columns + kLanes);
+      SS_UNROLL for (int r = 0; r < kRows; ++r) {
+        sums[r][0] += rows[r * dim + j] * left;
+        sums[r][1] += rows[r * dim + j] * right;
+      }
+    }
+    SS_UNROLL for (int i = 0; i < 2 * kRows; ++i) {
+      float* at = to + i / 2 * columns + i % 2 * kLanes;
+      store(at, first ? load<Floats>(at) + sums[i / 2][i % 2] : sums[i / 2][i % 2]);
+    }
+  }
+}
+
+void project(const float* rows, int count, int64_t dim, const float* basis, int64_t columns, float* to) {
+  constexpr int kRows = 6;
+  static_assert(kHeadMultiple % (2 * kLanes) == 0);
+  for (int64_t column = 0; column < columns; column += 2 * kLanes) {
+    int row = 0;
+    for (; row + kRows <= count; row += kRows)
+      project_tile<kRows>(rows + row * dim, dim, basis + column, columns, to + row * columns + column);
+    for (; row < count; ++row)
+      project_tile<1>(rows + row * dim, dim, basis + column, columns, to + row * columns + column);
+  }
+}
+
+template <class V>
+SS_INLINE void join_some(const uint8_t* high, const uint8_t* low, int64_t half, int64_t j, uint8_t* codes) {
+  const V upper = load<V>(high + j), lower = low ? load<V>(low + j) : V{} + 0x88888888u;
+  store(codes + j, (upper & 0xf0f0f0f0u) | (lower >> 4 & 0x0f0f0f0fu));
+  store(codes + half + j, (upper << 4 & 0xf0f0f0f0u) | (lower & 0x0f0f0f0fu));
+}
+
+void join_planes(const uint8_t* high, const uint8_t* low, int64_t columns, uint8_t* codes) {
+  const int64_t half = columns / 2;
+  int64_t j = 0;
+  for (; j + 4 * kLanes <= half; j += 4 * kLanes) join_some<Words>(high, low, half, j, codes);
+  for (; j < half; j += 16) join_some<Words4>(high, low, half, j, codes);
+}
+
 void test(const Step* program, const Paged* columns, int64_t first, uint32_t (&passes)[kPredicateRows / 32]) {
   evaluate<kPredicateRows>(program, first, [&](int column) { return columns[column].at<int64_t>(first); }, passes);
 }
 
-constexpr RowOps kOps{widen, canonical_sums, square, subtract_centre, encode, test};
+constexpr RowOps kOps{widen, canonical_sums, square, subtract_centre, encode, project, join_planes, test};
 
 }  // namespace
 }  // namespace simsearch::cpu

@@ -39,10 +39,16 @@ struct Scan {
   int noted_pitch;
 };
 
+using ScanFunction = void (*)(const Scan&);
+
 struct Scanner {
-  void (*scan)(const Scan&);
+  ScanFunction scan;
   int few;    // up to this many queries come as plain rows
   int panel;  // and more in panels of this many
+  // Of a sketch scan: the same for plain queries and a head's high plane. A query's two halves are each padded.
+  ScanFunction scan_coarse = nullptr;
+  // Of a sketch scan: one row's codes times one plain query's.
+  int32_t (*multiply)(const Scan&, int query, const uint8_t* codes) = nullptr;
   // For a kernel that cannot take all codes from -127 to 127: the smallest step it can take for this query.
   float (*least_step)(const float* v, int64_t dim) = nullptr;
   int few_rows = 0;  // so few rows do not repay the interleaving, and any number of queries come plain

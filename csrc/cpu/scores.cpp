@@ -1,9 +1,12 @@
 // Scores without selection: of the whole matrix, of given rows, and of pairs.
 #include <algorithm>
 
+#include "../errors.h"
+#include "block.h"
 #include "float_mode.h"
+#include "parties.h"
+#include "queries.h"
 #include "search.h"
-#include "worker.h"
 
 namespace simsearch::cpu {
 namespace {
@@ -64,7 +67,7 @@ void similarity(const Search& search, float* out) {
         int64_t next = i * block_rows;
         block.take_adjacent({}, next, corpus.count);
         block.as_floats(scan);
-        scan_block(*kernel.floats, scan, queries.count(), search.team);
+        scan_block(kernel.floats->scan, scan, queries.count(), search.team);
       }
     });
   }

@@ -15,6 +15,7 @@ struct Search {
   Team& team;
   OwnFilters own = {};
   Groups groups = {};
+  Head head = {};
 };
 
 // Returns the most results that any query has.

@@ -7,18 +7,22 @@
 
 namespace simsearch::cpu {
 
-static int queries_at_once(const Scan& scan) {
-  return int(std::clamp<int64_t>((64 << 20) / (scan.rows * scan.query_bytes) / kQueryGroup, 1, 32)) * kQueryGroup;
-}
+// Leaves a scan that does not prune for a while, and for longer each time.
+class Rests {
+ public:
+  // It takes this many bad blocks in a row.
+  explicit Rests(int patience) : patience_(patience) {}
 
-void scan_block(const Scanner& scanner, Scan& scan, int queries, Team& team) {
-  const int step = queries_at_once(scan);
-  for (scan.first_query = 0; scan.first_query < queries; scan.first_query += step) {
-    scan.end_query = std::min(queries, scan.first_query + step);
-    scanner.scan(scan);
-    team.poll();
+  bool resting() const { return left_ > 0; }
+  void pass() { left_ -= left_ > 0; }
+  void note(bool bad) {
+    bad_ = bad ? bad_ + 1 : 0;
+    if (bad_ >= patience_) left_ = 1 << std::min(bad_ - patience_, 6);
   }
-}
+
+ private:
+  int patience_, bad_ = 0, left_ = 0;
+};
 
 class Worker {
  public:
@@ -33,7 +37,7 @@ class Worker {
     for (int64_t i; (i = batch_.next_chunk_.fetch_add(1)) < batch_.chunks_;) {
       int64_t next = int64_t(__int128(i) * batch_.chunk_stride_ % batch_.chunks_) * batch_.chunk_size_;
       for (const int64_t end = std::min(batch_.span_, next + batch_.chunk_size_); next < end;) {
-        const bool sketch = batch_.centre_ && float_blocks_ == 0;
+        const bool sketch = batch_.centre_ && !sketch_rests_.resting();
         if (batch_.party_.rows) {
           block_.take_listed(batch_.party_.rows, next, end);
         } else if (sketch && batch_.reads_gaps_) {
@@ -41,7 +45,16 @@ class Worker {
         } else {
           block_.take_passing(search_.filter, next, end);
         }
-        if (block_.rows() > 0) sketch ? scan_sketch() : scan_floats();
+        if (block_.rows() == 0) continue;
+        if (!sketch) {
+          scan_floats();
+          continue;
+        }
+        if (!coded_) coded_.emplace(*this, *batch_.coded_);
+        kept_ = 0;
+        if (!scan_head()) scan_sketch();
+        // Where rescoring costs more than a float32 scan would, that takes over.
+        sketch_rests_.note(kept_ * std::min(12, queries_ + 1) > int64_t(block_.rows()) * queries_);
       }
       search_.team.give_way();
     }
@@ -72,10 +85,9 @@ class Worker {
   void scan(const Scanner& scanner, Pass& pass) {
     for (int query = 0; query < queries_; ++query) pass.cutoffs.refresh(query);
     pass_ = &pass;
-    kept_ = 0;
     const int64_t k = batch_.results_.k();
     if (std::exchange(has_scanned_, true) || !FirstBlock::pays(pass.scan.rows, k))
-      return scan_block(scanner, pass.scan, queries_, search_.team);
+      return scan_block(scanner.scan, pass.scan, queries_, search_.team);
     scan_first_block(scanner, pass, k);
   }
 
@@ -103,18 +115,26 @@ class Worker {
     if (!floats_) floats_.emplace(*this, batch_.float_queries());
     block_.as_floats(floats_->scan);
     scan(*search_.kernel.floats, *floats_);
-    float_blocks_ -= float_blocks_ > 0;
+    sketch_rests_.pass();
   }
 
-  // Where so much survives that rescoring costs more than a float32 scan would, that scan takes over for a while,
-  // and for longer each time. Much survives at the start of any search, so one bad block is not enough.
   void scan_sketch() {
-    if (!coded_) coded_.emplace(*this, *batch_.coded_);
     block_.as_sketch(batch_.centre_, coded_->scan);
     scan(*search_.kernel.sketch, *coded_);
-    const int64_t pairs_per_survivor = std::min(12, queries_ + 1);
-    bad_blocks_ = kept_ * pairs_per_survivor > int64_t(block_.rows()) * queries_ ? bad_blocks_ + 1 : 0;
-    if (bad_blocks_ >= 4) float_blocks_ = 1 << std::min(bad_blocks_ - 4, 6);
+  }
+
+  // Returns whether it did. The first block has no thresholds to prune by.
+  bool scan_head() {
+    if (!batch_.head_ || !(has_scanned_ || search_.head.forced)) return false;
+    if (head_rests_.resting()) return head_rests_.pass(), false;
+    if (!head_) head_.emplace(search_, *batch_.head_, batch_.queries_, batch_.results_);
+    const bool pruned = head_->scan(block_);
+    head_rests_.note(!pruned);
+    if (!pruned) return false;
+    head_->for_each_survivor(block_, [&](int query, int row, float upper, float margin) {
+      consider(*coded_, query, block_.slot(row), upper, margin);
+    });
+    return true;
   }
 
   static void keep(const Scan& scan, int query, int row, float upper) {
@@ -123,13 +143,17 @@ class Worker {
     Pass& pass = *self.pass_;
     const int64_t slot = self.block_.slot(row);
     if (!self.search_.own.admits(self.batch_.queries_.number(query), slot)) return;
+    self.consider(pass, query, slot, upper, coding_margin(pass.packed.terms(query).factors, scan.terms[row]));
+  }
+
+  void consider(Pass& pass, int query, int64_t slot, float upper, float margin) {
     const float cutoff = pass.cutoffs.of(query, slot, upper);
     if (upper < cutoff) return;
-    ++self.kept_;
-    if (upper - coding_margin(pass.packed.terms(query).factors, scan.terms[row]) < cutoff) {
-      self.rescorer_.postpone(query, slot, upper, pass.cutoffs);
+    ++kept_;
+    if (upper - margin < cutoff) {
+      rescorer_.postpone(query, slot, upper, pass.cutoffs);
     } else {
-      self.rescorer_.rescore(query, slot);
+      rescorer_.rescore(query, slot);
       pass.cutoffs.refresh(query);
     }
   }
@@ -140,10 +164,11 @@ class Worker {
   Block block_;
   Rescorer rescorer_;
   std::optional<Pass> coded_, floats_;
+  std::optional<HeadScan> head_;
   Pass* pass_ = nullptr;
   bool has_scanned_ = false;
   int64_t kept_ = 0;
-  int bad_blocks_ = 0, float_blocks_ = 0;
+  Rests head_rests_{1}, sketch_rests_{4};  // much survives at the start of any search, but the head gives up early
 };
 
 Batch::Batch(const Search& search, const Party& party, const float* centre, const Queries& queries, Results& results,
@@ -170,6 +195,8 @@ Batch::Batch(const Search& search, const Party& party, const float* centre, cons
   Team packers(threads);
   if (centre) {
     coded_.emplace(corpus, passing, centre, *search.kernel.ops, *search.kernel.sketch, queries, packers);
+    if (search.head && (search.head.forced || HeadQueries::saved_nanoseconds(search, passing, queries.count()) > 0))
+      head_.emplace(search, passing, queries, packers);
   } else {
     floats_.emplace(corpus, passing, nullptr, *search.kernel.ops, *search.kernel.floats, queries, packers);
   }

@@ -3,9 +3,8 @@
 
 #include <optional>
 
-#include "block.h"
+#include "head_scan.h"
 #include "parties.h"
-#include "rescore.h"
 
 namespace simsearch::cpu {
 
@@ -34,10 +33,8 @@ class Batch {
   int64_t chunk_size_, chunks_, chunk_stride_;
   std::atomic<int64_t> next_chunk_{0}, started_{0};
   std::optional<PackedQueries> coded_, floats_;
+  std::optional<HeadQueries> head_;
   std::mutex floats_mutex_;
 };
-
-// Scans a block against every query, a few at a time so that the call can be stopped.
-void scan_block(const Scanner& scanner, Scan& scan, int queries, Team& team);
 
 }  // namespace simsearch::cpu

@@ -65,8 +65,6 @@ SS_DEVICE void load_box(void* to, const CUtensorMap& map, int column, int row, B
       : "memory");
 }
 
-SS_DEVICE void sync_warpgroup(int name) { asm volatile("bar.sync %0, 128;" ::"r"(name) : "memory"); }
-
 template <int kRegisters>
 SS_DEVICE void shrink_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kMaxQueries = 4096;
 constexpr int64_t kQueryTile = 128;
-constexpr int64_t kArrays = 13, kAlign = 256;
+constexpr int64_t kArrays = 18, kAlign = 256;
 // What every block of a scan reads is kept on other pages than what they write. On an H100, the atomics on `counts`
 // otherwise hold up the loads of the queries, and a scan takes up to three times as long.
 constexpr int64_t kPage = 4096, kPadding = kArrays * kAlign + kPage;
@@ -20,7 +20,10 @@ constexpr int64_t kPage = 4096, kPadding = kArrays * kAlign + kPage;
 // The two of these add up to what `place_batch` gives a query.
 int64_t fixed_bytes(const Search& search, const BatchShape& shape) {
   const int64_t each_hit = 2 * sizeof(Hit) + (search.groups ? 2 * sizeof(int64_t) + 2 * sizeof(uint32_t) : 0);
-  return 9 * code_pitch(search.corpus.dim) + sizeof(QueryState) + 8 + shape.k * each_hit + shape.own_filter_bytes;
+  const int64_t for_head =
+      search.resident.head ? 5 * search.resident.head->view().columns + sizeof(QueryFactors<float>) + 4 : 0;
+  return 9 * code_pitch(search.corpus.dim) + sizeof(QueryFactors<float>) + sizeof(QueryState) + 8 + for_head +
+         shape.k * each_hit + shape.own_filter_bytes;
 }
 
 int64_t candidate_bytes(const Search& search) { return sizeof(Candidate) + (search.groups ? 2 * sizeof(uint32_t) : 0); }
@@ -42,9 +45,10 @@ BatchShape shape_batches(const Search& search, Goal goal, int64_t k, int64_t wan
   if (size > kQueryTile) size -= size % kQueryTile;
   const int64_t even = ceil_div(queries, ceil_div(queries, size));
   shape.queries = int(lesser(queries, size > kQueryTile ? round_up(even, kQueryTile) : even));
-  // A few queries can afford room for far more candidates than they expect.
+  // A few queries can afford room for far more candidates than they expect, and a head's vary most.
+  const int64_t spare = search.resident.head ? 1 << 22 : 1 << 20;
   const int64_t capacity =
-      lesser(greater<int64_t>(wanted, (1 << 20) / shape.queries), (room / shape.queries - fixed) / each);
+      lesser(greater<int64_t>(wanted, spare / shape.queries), (room / shape.queries - fixed) / each);
   shape.capacity = uint32_t(lesser(capacity, rows));
   return shape;
 }
@@ -67,11 +71,18 @@ Batch place_batch(const Search& search, const BatchShape& shape, int queries) {
   carve(batch.values, batch.pitch);
   carve(batch.scaled, batch.pitch);
   carve(batch.codes, batch.pitch);
-  carve(batch.states, 1);
+  carve(batch.factors, 1);
+  if (search.resident.head) {
+    carve(batch.head.codes, search.resident.head->view().columns);
+    carve(batch.head.factors, 1);
+    carve(batch.head.projected, search.resident.head->view().columns);
+    carve(batch.head.arrivals, 1);
+  }
   carve(batch.cutoffs, 1);
   if (search.own) carve(batch.own, shape.own_filter_bytes / sizeof *batch.own);
   next += -uintptr_t(next) % kPage;
   carve(batch.counts, 1);
+  carve(batch.states, 1);
   carve(batch.candidates, batch.capacity);
   carve(batch.best, batch.k);
   carve(batch.next_best, batch.k);

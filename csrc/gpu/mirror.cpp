@@ -102,6 +102,45 @@ Resident Mirror::resident(int64_t count) const {
   return resident;
 }
 
+void Mirror::read_sketch(Call& call, const Slots& slots, const DeviceSketch& to) const {
+  const int64_t dim = vectors_.dim, most = lesser<int64_t>(slots.count, 1024);
+  const Pinned<uint32_t> picks(call, most);
+  const Pinned<char> pinned(call, most * sketch_row_bytes(dim));
+  const DeviceSketch gathered = DeviceSketch::in(pinned.get(), most, dim);
+  for (int64_t first = 0; first < slots.count; first += most) {
+    Segment from = resident(lesser(most, slots.count - first)).segment;
+    from.picks = picks.get();
+    for (int i = 0; i < from.count; ++i) picks[i] = uint32_t(slots[first + i]);
+    gather_sketch(call, from, gathered);
+    wait_for(call.stream);
+    memcpy(to.codes_of(first), gathered.codes, from.count * to.pitch);
+    memcpy(to.terms + first, gathered.terms, from.count * sizeof(RowTerms));
+  }
+}
+
+HeadMirror::HeadMirror(Call& call, const float* basis, int64_t dim, int columns, bool whole, int64_t capacity,
+                       bool forced)
+    : forced_(forced) {
+  const auto place = [&](DeviceMemory& memory, int64_t bytes) {
+    return DeviceSketch::in(memory.reserve<char>(capacity * sketch_row_bytes(bytes)), capacity, bytes);
+  };
+  view_ = {basis_.reserve<float>(code_pitch(dim) * columns), columns, place(coarse_, columns / 2),
+           whole ? place(fine_, columns) : DeviceSketch{}};
+  std::vector<float> padded(basis, basis + dim * columns);
+  padded.resize(code_pitch(dim) * columns);
+  call.upload(basis_.get<float>(), padded.data(), padded.size() * sizeof(float));
+  wait_for(call.stream);
+}
+
+void HeadMirror::code(Call& call, const Corpus& corpus, const Mirror& mirror, const Slots& slots) {
+  const bool is_run = slots[slots.count - 1] - slots[0] == slots.count - 1;
+  const Pinned<int64_t> list(call, is_run ? 0 : slots.count);
+  if (!is_run) std::copy_n(slots.list, slots.count, list.get());
+  code_head_rows(call, mirror.resident(0).segment.sketch, corpus.dim, view_, is_run ? nullptr : list.get(), slots[0],
+                 slots.count, corpus.trust);
+  wait_for(call.stream);
+}
+
 void KeyMirror::update(Call& call, const Paged& keys, int64_t count, const Slots& rewritten) {
   catch_up(filled_, count, rewritten,
            [&](const Slots& slots) { upload_numbers(call, keys, slots, memory_.get<int64_t>(), Landing::by_slot); });

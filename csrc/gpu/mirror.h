@@ -10,10 +10,13 @@
 
 namespace simsearch::gpu {
 
+class HeadMirror;
+
 // What a search finds on the device already: a mirror, the caller's array, or nothing.
 struct Resident {
   Segment segment;
   const float* centre = nullptr;
+  const HeadMirror* head = nullptr;      // of the segment's sketch
   std::vector<const int64_t*> own_keys;  // of OwnFilters::columns, for those that a program names
   const int64_t* group_keys = nullptr;
 };
@@ -33,6 +36,9 @@ class Mirror {
 
   Resident resident(int64_t count) const;
 
+  // Copies these slots of the sketch to the host.
+  void read_sketch(Call& call, const Slots& slots, const DeviceSketch& to) const;
+
  private:
   struct Column {
     DeviceMemory memory;
@@ -47,6 +53,31 @@ class Mirror {
   Column stored_, coded_, ids_;
   DeviceMemory centre_;
   std::atomic<const int64_t*> ready_ids_{nullptr};  // once some id is not its slot's number, and all have arrived
+};
+
+// The head of a mirror's sketch, which the device codes for itself.
+class HeadMirror {
+ public:
+  // What survives the head for each row that reaches the threshold: on average, and for the worst query of a batch.
+  struct Survival {
+    std::atomic<float> mean, most;
+  };
+
+  // `basis` is dim x columns, on the host. For `whole` and `forced`, see Head.
+  HeadMirror(Call& call, const float* basis, int64_t dim, int columns, bool whole, int64_t capacity, bool forced);
+
+  // The slots are in ascending order.
+  void code(Call& call, const Corpus& corpus, const Mirror& mirror, const Slots& slots);
+
+  const DeviceHead& view() const { return view_; }
+  bool forced() const { return forced_; }
+  Survival& survival(bool coarse, Goal goal) const { return survival_[coarse][goal == Goal::range]; }
+
+ private:
+  DeviceHead view_;
+  bool forced_;
+  DeviceMemory basis_, coarse_, fine_;
+  mutable Survival survival_[2][2] = {{{20, 200}, {20, 200}}, {{200, 200}, {200, 200}}};
 };
 
 // The same for the keys of one attribute.

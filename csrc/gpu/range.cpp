@@ -21,9 +21,13 @@ class RangeCollector final : public Collector {
     return tiles_that_fit(sweep_.batch, part, stage.all_tiles - stage.begin);
   }
 
+  // A guess, which the head's own figures make up for.
+  double hit_share(const Part& part) const override { return lesser(1.0, 10.0 / part.passing); }
+
   void collect(const Part& part, const Stage&) override {
     Call& call = sweep_.call;
     const Batch& batch = sweep_.batch;
+    sweep_.sharpen(part, hit_share(part));
     sweep_.rescore(part, true);
     keep_in_range(call, batch);
     HostCandidates found(call, batch);

@@ -97,7 +97,8 @@ SS_DEVICE int64_t last_tied_id(const Contenders& contenders, const Kth& kth) {
 }
 
 SS_DEVICE Outcome outcome_of(const QueryState& state, uint32_t found) {
-  return {state.bad_row, state.overflow, found, is_finite(state.square), state.terms.kind == QueryTerms::zero};
+  return {state.bad_row, state.overflow,          state.past_head,
+          found,         is_finite(state.square), state.terms.kind == QueryTerms::zero};
 }
 
 SS_DEVICE void write_answers(const Batch& batch, Hit* hits, int64_t count, const Answers& answers) {
@@ -171,12 +172,12 @@ __global__ void __launch_bounds__(kMaxThreads) keep_in_range_kernel(Batch batch)
 
 }  // namespace
 
-void set_bars(Call& call, const Batch& batch, const Segment& segment, double share) {
+void set_bars(Call& call, const Batch& batch, const Segment& segment, double share, bool blunt) {
   Trace trace("select");
   if (batch.groups.keys && 4 * batch.k <= kLeaderBuckets) return choose_leaders(call, batch, segment);
   const double mean = batch.k * share, spread = std::sqrt(mean * (1 - share));
   const uint32_t expected = uint32_t(lesser<double>(batch.k, std::floor(mean + 2 * spread) + 1));
-  launch(set_bars_kernel, batch.count, threads_for(call, batch), call.stream, batch, expected);
+  launch(set_bars_kernel, batch.count, threads_for(call, batch), call.stream, batch, blunt ? 2 * expected : expected);
 }
 
 void merge(Call& call, Batch& batch, const Segment& segment, const Answers& answers) {

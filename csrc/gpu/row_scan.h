@@ -89,15 +89,24 @@ SS_DEVICE int nth_admitted(const Segment& segment, int first_row, int n) {
   return row;
 }
 
-template <class Operands, int kQueries>
-__global__ void __launch_bounds__(kBlock) row_scan_kernel(Batch batch, Segment segment, Stage stage) {
-  const auto own = multiply_rows<Operands, kQueries>(batch, segment, [&](int part, int i) {
+// The `place` for `multiply_rows` that deals a stage's rows.
+SS_DEVICE auto rows_of_stage(const Segment& segment, const Stage& stage) {
+  return [&](int part, int i) {
     return nth_admitted(segment, stage.first_row(part / kRowScanParts), part % kRowScanParts * kRowScanRows + i);
-  });
+  };
+}
+
+template <class Operands, int kQueries>
+SS_DEVICE void select_own(const Batch& batch, const RowProducts<Operands, kQueries>& own) {
   if (own.terms.constant == -kInfinity) return;
   Operands::template select<kQueries, 1>(
       batch, [&](int i) { return own.first_query + i; }, [&](int) { return own.row; }, [&](int) { return own.terms; },
       [&](int i, int) { return own.products[i]; });
+}
+
+template <class Operands, int kQueries>
+__global__ void __launch_bounds__(kBlock) row_scan_kernel(Batch batch, Segment segment, Stage stage) {
+  select_own(batch, multiply_rows<Operands, kQueries>(batch, segment, rows_of_stage(segment, stage)));
 }
 
 constexpr int kRowScanQueries = 4;  // for a block, unless there is only one

@@ -15,11 +15,30 @@ struct Cutoffs {
   SS_DEVICE Cutoffs(const Batch& batch, Query query) {
     SS_UNROLL for (int i = 0; i < kQueries; ++i) {
       const int real = lesser(query(i), batch.count - 1);
-      factors[i] = batch.states[real].terms.factors;
+      factors[i] = batch.factors[real];
       values[i] = batch.cutoffs[real];
     }
   }
 };
+
+// Makes candidates of one thread's survivors, which have a bit for each row(j). upper(i, j) is their bound.
+template <int kQueries, class Query, class Row, class Upper>
+SS_DEVICE void append(const Batch& batch, uint64_t (&survivors)[kQueries], Query query, Row row, Upper upper) {
+  // One atomic for each query, all in flight together.
+  uint32_t end[kQueries];
+  SS_UNROLL for (int i = 0; i < kQueries; ++i) {
+    if (query(i) >= batch.count) survivors[i] = 0;
+    end[i] = survivors[i] ? atomicAdd(batch.counts + query(i), uint32_t(__popcll(survivors[i]))) : 0;
+  }
+  SS_UNROLL for (int i = 0; i < kQueries; ++i) {
+    if (!survivors[i] || end[i] + __popcll(survivors[i]) > batch.capacity) continue;
+    Candidate* to = batch.candidates + int64_t(query(i)) * batch.capacity + end[i];
+    for (uint64_t left = survivors[i]; left; left &= left - 1) {
+      const int j = __ffsll(static_cast<long long>(left)) - 1;
+      *to++ = {upper(i, j), uint32_t(row(j))};
+    }
+  }
+}
 
 // One thread's kQueries x kRows products. query(i) and row(j) number them, and terms(j) is a row's RowTerms, which is
 // `never_survives` for a row that the filter leaves out. own(i, j, bits) keeps those of `bits`, for the rows from j
@@ -54,20 +73,7 @@ SS_DEVICE void select(const Batch& batch, const Cutoffs<kQueries>& cutoffs, Quer
     }
   }
 
-  // One atomic for each query, all in flight together.
-  uint32_t end[kQueries];
-  SS_UNROLL for (int i = 0; i < kQueries; ++i) {
-    if (query(i) >= batch.count) survivors[i] = 0;
-    end[i] = survivors[i] ? atomicAdd(batch.counts + query(i), uint32_t(__popcll(survivors[i]))) : 0;
-  }
-  SS_UNROLL for (int i = 0; i < kQueries; ++i) {
-    if (!survivors[i] || end[i] + __popcll(survivors[i]) > batch.capacity) continue;
-    Candidate* to = batch.candidates + int64_t(query(i)) * batch.capacity + end[i];
-    for (uint64_t left = survivors[i]; left; left &= left - 1) {
-      const int j = kRows == 1 ? 0 : __ffsll(static_cast<long long>(left)) - 1;
-      *to++ = {saved[i][j], uint32_t(row(j))};
-    }
-  }
+  append(batch, survivors, query, row, [&](int i, int j) { return saved[i][kRows == 1 ? 0 : j]; });
 }
 
 template <int kQueries, int kRows, class Query, class Row, class Terms, class Product>

@@ -104,7 +104,9 @@ __global__ void __launch_bounds__(kBlock) prepare_kernel(Batch batch, Rows queri
   const bool usable = is_usable(queries, source, square);
   if (!usable) terms = {{}, QueryTerms::zero, 0};
   if (!usable || (batch.goal == Goal::best && terms.kind == QueryTerms::zero)) threshold = kInfinity;
-  batch.states[query] = {terms, usable ? square : double(kInfinity), kNoRow, threshold, -kInfinity, 0, 0};
+  batch.states[query] = {terms, usable ? square : double(kInfinity), kNoRow, threshold, -kInfinity, 0, 0, 0};
+  batch.factors[query] = terms.factors;
+  if (batch.head.arrivals) batch.head.arrivals[query] = 0;
   batch.cutoffs[query] = cutoff(batch.metric, terms, threshold);
   batch.counts[query] = 0;
 }

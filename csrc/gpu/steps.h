@@ -19,11 +19,27 @@ void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const 
 void sketch_segment(Call& call, Metric metric, const Segment& segment, const float* centre, const DeviceSketch& to,
                     unsigned long long* bad_row);
 
+// head.cu
+
+// Codes these slots of a head from its sketch: those of `list`, or from `first` on.
+void code_head_rows(Call& call, const DeviceSketch& sketch, int64_t dim, const DeviceHead& head, const int64_t* list,
+                    int64_t first, int64_t count, Trust trust);
+// Once, after `prepare_queries`.
+void code_head_queries(Call& call, const Batch& batch, const DeviceHead& head, const float* centre, Trust trust);
+// Gives every candidate the sketch's bound. None may have been rescored.
+void sharpen(Call& call, const Batch& batch, const Segment& segment);
+
+// coarse_scan.cu
+
+void coarse_scan(Call& call, const Batch& batch, const Segment& segment, const DeviceHead& head, Stage stage);
+
 // seed.cu
 
 // Gives each query a first threshold from a sample of the segment, which a scan must still visit. Returns the size of
 // the sample, or 0 for a batch that this does not suit.
 int seed_thresholds(Call& call, const Batch& batch, const Segment& segment, bool sketch);
+// The same by a head's coarse codes, from about so many rows.
+int seed_thresholds(Call& call, const Batch& batch, const Segment& segment, const DeviceHead& head, double rows);
 
 // gather.cu
 
@@ -43,8 +59,9 @@ void run_programs(Call& call, const Step* const* programs, int count, const int6
 // refine.cu
 
 // Sets each query's bar so that about as many candidates reach it as should enter its best k, if the last stage held
-// this `share` of the rows seen. Those that fall short stay, so the share affects only speed.
-void set_bars(Call& call, const Batch& batch, const Segment& segment, double share);
+// this `share` of the rows seen. Those that fall short stay, so the share affects only speed. `blunt` candidates,
+// which have only a head's bound, are ranked less surely, so more of them reach it.
+void set_bars(Call& call, const Batch& batch, const Segment& segment, double share, bool blunt);
 // Where the sorted best k go: row picks[i] of the results, or row i.
 struct Answers {
   const uint32_t* picks;

@@ -1,6 +1,7 @@
 #include "sweep.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "own_filters.h"
 #include "stages.h"
@@ -14,6 +15,7 @@ Sweep::Sweep(const Search& search, Source& source, const BatchShape& shape, cons
       call(search.call),
       batch(place_batch(search, shape, queries.count)),
       sketch(sketch),
+      head_use(call, batch, sketch && !queries.picks ? search.resident.head : nullptr),
       source_(source) {
   Trust trust = search.corpus.trust;
   if (batch.goal == Goal::matrix) trust.all = 0;
@@ -29,23 +31,46 @@ void Sweep::run(Collector& collector) {
     for (Stage stage{0, 0, tiles, in_order ? 1 : int(scattering_stride(tiles))}; stage.begin < tiles;
          stage.begin += stage.tiles) {
       stage.tiles = collector.plan(part, stage);
-      scan(part.segment, stage);
+      const double rows = double(part.passing) * stage.tiles / tiles;
+      scan(part.segment, stage, head_use.choose(part, rows, collector.hit_share(part)));
       collector.collect(part, stage);
     }
   });
 }
 
+const DeviceHead& Sweep::head() {
+  const DeviceHead& view = search.resident.head->view();
+  if (!std::exchange(projected_, true)) code_head_queries(call, batch, view, source_.centre(), search.corpus.trust);
+  return view;
+}
+
+int Sweep::seed(const Part& part) {
+  const double rows = head_use.rows_to_seed(part) * part.segment.count / part.passing;
+  return rows ? seed_thresholds(call, batch, part.segment, head(), rows)
+              : seed_thresholds(call, batch, part.segment, sketch);
+}
+
 // In launches short enough to interrupt.
-void Sweep::scan(const Segment& segment, Stage stage) {
+void Sweep::scan(const Segment& segment, Stage stage, bool by_head) {
   Trace trace("scan");
   const Kernel& kernel = search.kernel;
   const double per_tile = scan_nanoseconds(call, batch, sketch || !kernel.sketch ? kernel.rate : 100, 1);
   const int at_once = int(std::clamp(Call::kPaceNanoseconds / per_tile, 1.0, double(stage.tiles)));
   for (int done = 0; done < stage.tiles; done += at_once) {
     const Stage piece{stage.begin + done, lesser(at_once, stage.tiles - done), stage.all_tiles, stage.stride};
-    (sketch ? kernel.sketch : kernel.floats)({call, batch, segment, piece});
+    if (!by_head) {
+      (sketch ? kernel.sketch : kernel.floats)({call, batch, segment, piece});
+    } else if (head_use.is_coarse()) {
+      coarse_scan(call, batch, segment, head(), piece);
+    } else {
+      kernel.sketch({call, batch.projected(head()), segment.with(head().fine), piece});
+    }
     call.pace(piece.tiles * per_tile);
   }
+}
+
+void Sweep::sharpen(const Part& part, double hit_share) {
+  if (head_use.take_blunt(hit_share)) gpu::sharpen(call, batch, part.segment);
 }
 
 void Sweep::rescore(const Part& part, bool all) {
@@ -67,6 +92,7 @@ void for_each_batch(const Search& search, Goal goal, int64_t wanted, bool sketch
     report_outcomes(call, sweep.batch, outcomes.get());
     wait_for(call.stream);
     check_outcomes(outcomes.get(), sweep.batch.count, first);
+    sweep.head_use.learn(outcomes.get());
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "batch.h"
+#include "head_use.h"
 #include "steps.h"
 
 namespace simsearch::gpu {
@@ -14,18 +15,26 @@ class Collector {
   virtual bool wants_order() const { return false; }
   // The tiles of the stage that starts at stage.begin.
   virtual int plan(const Part& part, const Stage& stage) = 0;
+  // The share of that stage's rows that should reach the thresholds.
+  virtual double hit_share(const Part&) const { return 1; }
   // Once that stage's scan is queued.
   virtual void collect(const Part& part, const Stage& stage) = 0;
 };
 
 class Sweep {
  public:
-  // Places a batch in the workspace, and prepares it for a scan of the sketch or in float32.
+  // Places a batch in the workspace, and prepares it for a scan of the sketch or in float32. Queries that are picked
+  // are being tried again, and do without the head.
   Sweep(const Search& search, Source& source, const BatchShape& shape, const BatchQueries& queries, bool sketch,
         float threshold);
 
   void run(Collector& collector);
 
+  // Gives the best k first thresholds. Returns the size of the sample, or 0.
+  int seed(const Part& part);
+
+  // Gives the candidates that have only the head's bound the sketch's. Their thresholds are those of `hit_share`.
+  void sharpen(const Part& part, double hit_share);
   // Rescores the candidates that reach their cutoff and, unless `all`, their bar.
   void rescore(const Part& part, bool all);
 
@@ -33,11 +42,15 @@ class Sweep {
   Call& call;
   Batch batch;
   const bool sketch;
+  HeadUse head_use;
 
  private:
-  void scan(const Segment& segment, Stage stage);
+  void scan(const Segment& segment, Stage stage, bool by_head);
+  // Projects the queries on it, the first time.
+  const DeviceHead& head();
 
   Source& source_;
+  bool projected_ = false;
   HostRescorer on_host_;
 };
 

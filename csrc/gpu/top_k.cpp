@@ -27,16 +27,22 @@ class BestCollector final : public Collector {
     return cautious_ ? tiles_that_fit(batch_, part, tiles) : tiles;
   }
 
+  double hit_share(const Part&) const override { return batch_.k / greater<double>(seen_, batch_.k); }
+
   void collect(const Part& part, const Stage& stage) override {
     const double rows = double(part.passing) * stage.tiles / stage.all_tiles, earlier = sampled_ ? seen_ : 0;
+    const double crowding = sweep_.head_use.crowding();
+    double share = hit_share(part);
     seen_ += rows;
     const bool last = stage.begin + stage.tiles == stage.all_tiles, drain = last || cautious_;
-    if (!(drain && part.segment.vectors.data && cheaper_to_rescore_all(batch_, rows, earlier))) {
-      set_bars(call_, batch_, part.segment, rows / (rows + earlier));
+    if (!(drain && part.segment.vectors.data && cheaper_to_rescore_all(batch_, crowding * rows, earlier))) {
+      set_bars(call_, batch_, part.segment, rows / (rows + earlier), crowding > 1);
       sweep_.rescore(part, false);
       merge(call_, batch_, part.segment);
+      share = hit_share(part);
     }
     if (!drain) return;
+    sweep_.sharpen(part, share);
     sweep_.rescore(part, true);
     merge(call_, batch_, part.segment, last && part.last ? answers_() : Answers{});
     if (cautious_) call_.pace(rescoring_nanoseconds(call_, batch_, stage.tiles));
@@ -46,7 +52,7 @@ class BestCollector final : public Collector {
   void seed(const Part& part) {
     // It rescores on the device, and it needs nearly every block to have a row that passes, of a group of its own.
     if (!part.segment.vectors.data || 32 * part.passing < part.segment.count || batch_.groups.keys) return;
-    seen_ = double(part.passing) / part.segment.count * seed_thresholds(call_, batch_, part.segment, sweep_.sketch);
+    seen_ = double(part.passing) / part.segment.count * sweep_.seed(part);
   }
 
   Sweep& sweep_;
@@ -90,6 +96,9 @@ class TopKSearch {
       if (!out_.ids) out_ = make_results_();
       return staged ? TopK{k, scores.get(), ids.get()} : TopK{k, out_.scores + first * k, out_.ids + first * k};
     };
+    int failures = 0;
+    int64_t most = 0;  // candidates, of a query that failed
+    // Returns whether it scanned the head.
     const auto sweep = [&](const BatchShape& shape, const BatchQueries& some, bool sketch, bool cautious) {
       Trace trace(some.picks ? "retry" : "batch");
       Sweep pass(search_, source_, shape, some, sketch, -kInfinity);
@@ -98,21 +107,22 @@ class TopKSearch {
       pass.run(best);
       wait_for(call_.stream);
       check_outcomes(outcomes.get(), some.count, first);
+      pass.head_use.learn(outcomes.get());
+      most = failures = 0;
       for (int i = 0; i < some.count; ++i) {
+        const int64_t at = some.number(i) - first;
+        if (outcomes[i].zero) answer_zero_query(first + at, {k, results().scores + at * k, results().ids + at * k});
+        if (outcomes[i].overflow) failed[failures++] = uint32_t(at);
         if (!outcomes[i].overflow) longest_ = greater<int64_t>(longest_, outcomes[i].found);
+        most = greater<int64_t>(most, outcomes[i].overflow);
       }
+      Counters::instance().retries += failures;
+      return pass.head_use.in_any_stage();
     };
 
-    sweep(shape_, queries.all(), search_.scans_sketch(), cramped);
-    int failures = 0;
-    int64_t most = 0;
-    for (int i = 0; i < count; ++i) {
-      if (outcomes[i].zero) answer_zero_query(first + i, {k, results().scores + i * k, results().ids + i * k});
-      if (outcomes[i].overflow) failed[failures++] = i;
-      most = greater<int64_t>(most, outcomes[i].overflow);
-    }
+    if (sweep(shape_, queries.all(), search_.scans_sketch(), cramped) && failures)
+      sweep(shape_for_retry(failures, true), queries.some(failed.get(), failures), true, false);
     if (failures) {
-      Counters::instance().retries += failures;
       // Rescoring a pair costs about what a float32 scan of 32 does, so past that share the sketch is no help.
       const bool sketch = search_.scans_sketch() && most * lesser(failures + 1, 32) < search_.filter.passing;
       sweep(shape_for_retry(failures, sketch), queries.some(failed.get(), failures), sketch, true);

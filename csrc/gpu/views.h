@@ -1,6 +1,7 @@
 // What kernels are handed: a segment of the corpus, a stage of it, and the state of a batch of queries.
 #pragma once
 
+#include "../head.h"
 #include "../rows.h"
 #include "../sketch_rows.h"
 
@@ -26,6 +27,19 @@ struct Segment {
   SS_SHARED int64_t id(int row) const { return ids ? ids[place(row)] : slot(row); }
   SS_SHARED bool admits(int row) const { return row < count && (!mask || bit_is_set(mask, first_slot + row)); }
   SS_SHARED RowTerms sketch_terms(int row) const { return admits(row) ? sketch.terms[row] : never_survives(); }
+  // The same rows, by other codes of every slot.
+  Segment with(const DeviceSketch& codes) const {
+    Segment other = *this;
+    other.sketch = codes.from(first_slot);
+    return other;
+  }
+};
+
+// Of a sketch; see head.h. Whole codes are laid out as the sketch's are, so every scan of that serves for them too.
+struct DeviceHead {
+  const float* basis = nullptr;  // code_pitch(dim) x columns, padded with zeros
+  int columns = 0;
+  DeviceSketch coarse, fine;  // it may lack the second
 };
 
 // Steps `begin` to `begin + tiles` of a scattered visit to a segment's tiles.
@@ -52,6 +66,7 @@ struct QueryState {
   float bar;                   // the next round rescores candidates from here up
   uint32_t kept;               // hits in `best`
   uint32_t overflow;           // the candidates it had when they did not fit, or 0
+  uint32_t past_head;          // the rows that have been tested by their sketch after surviving the head
 };
 
 // What becomes of a scan's products.
@@ -68,8 +83,16 @@ struct Batch {
   int64_t dim, pitch;  // of each of the next three, in elements, padded with zeros
   float *values, *scaled;
   int8_t* codes;
+  QueryFactors<float>* factors;  // of the codes, or of `scaled` in a float32 scan
   QueryState* states;
   float* cutoffs;
+
+  struct {
+    int8_t* codes;
+    QueryFactors<float>* factors;
+    float* projected;
+    uint32_t* arrivals;
+  } head;
 
   uint32_t* counts;  // may pass `capacity`, in which case the rest were lost
   Candidate* candidates;
@@ -95,13 +118,22 @@ struct Batch {
     return reinterpret_cast<float*>(candidates)[query * matrix_pitch() + row - matrix_first];
   }
 
+  // As a scan of the head sees it.
+  Batch projected(const DeviceHead& onto) const {
+    Batch other = *this;
+    other.pitch = onto.columns;
+    other.codes = head.codes;
+    other.factors = head.factors;
+    return other;
+  }
+
   SS_SHARED bool own_admits(int query, int row) const { return !own || bit_is_set(own[query], own_first + row); }
 };
 
 // What the host learns of each query.
 struct Outcome {
   unsigned long long bad_row;
-  uint32_t overflow, found;
+  uint32_t overflow, past_head, found;
   bool finite, zero;
 };
 

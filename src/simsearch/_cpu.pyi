@@ -6,7 +6,9 @@ from typing import Any, TypeAlias, TypeVar
 from ._inputs.dtypes import Array
 
 MAX_SKETCH_DIM: int
+CODE_OFFSET: int
 CODE_OVERRUN: int
+HEAD_MULTIPLE: int
 TERM_BYTES: int
 PREDICATE_ROWS: int
 
@@ -42,10 +44,14 @@ class Corpus:
         codes: Pages | None,
         terms: Pages | None,
         centre: _Optional,
-        trust: tuple[float, float],
+        trust: tuple[float, float, float],
         /,
     ) -> None: ...
 
+class Head:
+    def __init__(self, basis: Array, high: Pages, low: Pages | None, terms: Pages, forced: bool, /) -> None: ...
+
+def code_head(corpus: Corpus, head: Head, slots: Array, threads: int, /) -> None: ...
 def read(corpus: Corpus, slots: _Optional, out: Array, threads: int, /) -> None: ...
 def sketch(corpus: Corpus, slots: Array, threads: int, /) -> None: ...
 def review_centre(corpus: Corpus, mask: _Optional, live: int, /) -> tuple[Array, float, float]: ...
@@ -123,6 +129,7 @@ def top_k(
     threads: int,
     k: int,
     groups: Groups | None,
+    head: Head | None,
     /,
 ) -> tuple[Array, Array, int]: ...
 def range_search(
@@ -135,6 +142,7 @@ def range_search(
     threads: int,
     threshold: float,
     limit: int,
+    head: Head | None,
     /,
 ) -> tuple[Array, Array, Array]: ...
 def similarity(corpus: Corpus, queries: Array, kernel: int, threads: int, out: Array, /) -> None: ...

@@ -106,7 +106,7 @@ def explain(
         target, against = ArrayRows(as_vectors(corpus_or_index, "corpus", single=False), "cosine"), "corpus"
         rows = f"on {target.residency.whereabouts.born_on or 'the host'}"
     request = Request(as_vectors(queries, "queries", target.dim, against), best, None, run)
-    return plan_of(work_of(target, request, target.size), run, target.residency, rows)
+    return plan_of(work_of(target, request, target.size), run, target.residency, rows, target.basis_on)
 
 
 def calibrate() -> None:

@@ -13,7 +13,7 @@ def test_demo_shows_every_kernel_beside_numpy(capsys):
 
 
 def test_demo_fails_on_a_wrong_answer(capsys, monkeypatch):
-    monkeypatch.setattr(interface, "TRUST", (-30.0, 1))
+    monkeypatch.setattr(interface, "TRUST", (-30.0, 1, 1))
     monkeypatch.setattr(demo, "median_seconds", lambda *arguments: 1.0)
     assert main(["demo", "--rows", "2000", "--dim", "32"]) == 1
     assert "WRONG" in capsys.readouterr().out

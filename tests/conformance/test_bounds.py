@@ -1,7 +1,6 @@
 """Each error bound as a property: a row is never pruned by a threshold that its own score reaches.
 
-A range search at exactly a pair's score is the tightest threshold that the pair must survive. The float32 kernels
-test the float32 bounds this way, and the int8 kernels those of the sketch.
+The float32 kernels test the float32 bounds, and the int8 kernels those of the sketch.
 """
 
 import itertools
@@ -12,19 +11,14 @@ from corpora import KINDS, draw
 from hypothesis import given
 from hypothesis import strategies as st
 from machine import device_of, kernels
-from oracle import METRICS, check_kernel, unpruned
+from oracle import METRICS, check_kernel, check_pruning
 
 import simsearch
 from simsearch._devices import interface
 
 
 def check_bound(kernel, metric, queries, corpus, ranks=6):
-    index = simsearch.Index(corpus, metric=metric)
-    scores, _ = unpruned(queries, corpus, len(corpus), metric)
-    for threshold in scores[0, :: max(1, len(corpus) // ranks)]:
-        reached = scores <= threshold if metric == "l2" else scores >= threshold
-        offsets = index.range_search(queries, threshold, kernel=kernel).offsets
-        assert np.diff(offsets).tolist() == reached.sum(axis=1).tolist()
+    check_pruning(simsearch.Index(corpus, metric=metric), kernel, queries, corpus, ranks)
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -56,7 +50,7 @@ def test_the_sketch_bound_holds_where_it_is_nearly_reached(kernel, metric):
 @pytest.mark.parametrize("metric", METRICS)
 def test_the_suite_fails_without_an_allowance_for_error(kernel, metric, monkeypatch):
     # A hair below none: some float32 scans are so accurate that rounding the cutoff down would cover them.
-    monkeypatch.setattr(interface, "TRUST", (-0.01, 1))
+    monkeypatch.setattr(interface, "TRUST", (-0.01, 1, 1))
     with pytest.raises(AssertionError):
         for seed in range(5):
             check_bound(kernel, metric, *draw("far from the origin", 1, 24, 769, seed))
@@ -71,13 +65,13 @@ def test_the_suite_fails_when_only_the_allowance_for_rounding_is_removed(kernel,
             check_bound(kernel, metric, *draw("gaussian", 1, 24, 1, seed), ranks=24)
 
     check(3)
-    monkeypatch.setattr(interface, "TRUST", (1, 0))
+    monkeypatch.setattr(interface, "TRUST", (1, 0, 1))
     with pytest.raises(AssertionError):
         check(100)
 
 
 def test_the_suite_fails_when_the_sketch_bound_is_halved(kernel, monkeypatch):
-    monkeypatch.setattr(interface, "TRUST", (0.5, 1))
+    monkeypatch.setattr(interface, "TRUST", (0.5, 1, 1))
     if "int8" in kernel:
         with pytest.raises(AssertionError):
             check_bound(kernel, "cosine", *worst_case(), ranks=24)
@@ -91,7 +85,7 @@ def test_top_k_loses_neighbours_when_the_bound_is_too_tight(device, monkeypatch)
     x[:, 0] = 300 * np.sign(x[:, 0])  # one outlying dimension makes the codes coarse
     q[:, 0] = 0
     check_kernel(kernel, q, x, 10)
-    monkeypatch.setattr(interface, "TRUST", (0, 1))
+    monkeypatch.setattr(interface, "TRUST", (0, 1, 1))
     with pytest.raises(AssertionError):
         check_kernel(kernel, q, x, 10)
 

@@ -25,8 +25,9 @@ def kernels():
 
 
 def parameters(argument):
-    """For a test's argument named kernel, device or gpu."""
-    names = kernels() if argument == "kernel" else list(dict.fromkeys(map(device_of, kernels())))
+    """For a test's argument named kernel, sketching (a kernel that scans a sketch), device or gpu."""
+    names = [name for name in kernels() if argument != "sketching" or "int8" in name]
+    names = list(dict.fromkeys(map(device_of, names))) if argument in ("device", "gpu") else names
     on_cpu = [name for name in names if device_of(name) == "cpu" and argument != "gpu"]
     on_gpu = [pytest.param(name, marks=pytest.mark.gpu) for name in names if device_of(name) != "cpu"]
     absent = pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.skip(reason="no GPU can run here")])

@@ -1,6 +1,7 @@
 """The right answers, from float64 NumPy, and the comparisons with them."""
 
 import numpy as np
+from bases import headed_index
 
 import simsearch
 
@@ -65,9 +66,20 @@ def unpruned(queries, corpus, k, metric="cosine", mask=None):
 
 
 def check_kernel(kernel, queries, corpus, k, metric="cosine", mask=None):
-    """Holds one-shot search and an Index to float64, and to the scalar kernel's bits. Returns the answer."""
+    """Holds one-shot search, and an Index with and without a head, to float64, and to the scalar kernel's bits. Returns the answer."""
     expected = unpruned(queries, corpus, k, metric, mask)
     check_top_k(expected, queries, corpus, k, metric, mask)
     same_bits(simsearch.topk(queries, corpus, k, metric=metric, mask=mask, kernel=kernel), expected)
     same_bits(simsearch.Index(corpus, metric=metric).search(queries, k, mask=mask, kernel=kernel), expected)
+    if "int8" in kernel:
+        same_bits(headed_index(corpus, metric=metric).search(queries, k, mask=mask, kernel=kernel), expected)
     return expected
+
+
+def check_pruning(index, kernel, queries, corpus, ranks=6):
+    """A range search at exactly a pair's score is the tightest threshold that the pair must survive."""
+    scores, _ = unpruned(queries, corpus, len(corpus), index.metric)
+    for threshold in scores[0, :: max(1, len(corpus) // ranks)]:
+        reached = scores <= threshold if index.metric == "l2" else scores >= threshold
+        offsets = index.range_search(queries, threshold, kernel=kernel).offsets
+        assert np.diff(offsets).tolist() == reached.sum(axis=1).tolist()

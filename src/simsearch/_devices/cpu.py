@@ -1,13 +1,13 @@
 """The CPU, as a device."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from .. import _cpu
 from .._inputs.arrays import Vectors, on_host
 from .._inputs.dtypes import Array
-from .interface import Route, Selection, Target
+from .interface import Headed, Route, Selection, Target
 from .names import CPU, Kernel, kernel_table
 
 
@@ -40,6 +40,7 @@ class Cpu:
             route.threads,
             k,
             grouping and grouping.groups,
+            target.chooser and cast(Headed, target).head_on_host(route),
         )
 
     def within(
@@ -47,8 +48,9 @@ class Cpu:
     ) -> tuple[Array, Array, Array]:
         mask, passing, own = selection.mask, selection.passing, selection.own
         corpus, programs, kernel = target.on_host(), own and own.programs, route.kernel.number
+        head = target.chooser and cast(Headed, target).head_on_host(route)
         return _cpu.range_search(
-            corpus, on_host(queries), mask, passing, programs, kernel, route.threads, threshold, limit
+            corpus, on_host(queries), mask, passing, programs, kernel, route.threads, threshold, limit, head
         )
 
     def matrix(self, route: Route, target: Target, selection: Selection, queries: Vectors, rows: int) -> Any:

@@ -4,7 +4,7 @@ import contextlib
 import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from .._inputs.arrays import DeviceArray, Vectors, on_host
 from .._inputs.dtypes import Array
 from .budget import Budget, Lane
 from .cpu import cpu
-from .interface import Place, Resident, Route, Selection, Target
+from .interface import Headed, Place, Resident, Route, Selection, Target
 from .names import DeviceName, Kernel, kernel_table
 
 _BEST_KERNELS = {"cuda": ("cuda-tiled", "cuda-int8"), "hip": ("hip", "hip-int8")}
@@ -21,7 +21,7 @@ _BEST_KERNELS = {"cuda": ("cuda-tiled", "cuda-int8"), "hip": ("hip", "hip-int8")
 T = TypeVar("T")
 
 
-Scan: TypeAlias = tuple[Place, Resident, Selection, Vectors, int]  # the last two: the queries, and the kernel
+Scan: TypeAlias = tuple[Place, Resident, Selection, Vectors, int, Any]  # and the queries, the kernel and the head
 
 
 def new_output(like: Vectors, shape: tuple[int, ...], dtype: str) -> tuple[Any, int]:
@@ -104,7 +104,10 @@ class Gpu:
                 resident = target.on_gpu(self, place, selection)
                 if not resident.has_vectors and search is self.module.score_slots:
                     raise _NoVectorsError
-                return search((place, resident, selection, queries, route.kernel.number), *arguments)
+                head = None
+                if target.chooser and search is not self.module.score_slots:
+                    head = cast(Headed, target).head_on_gpu(route, place, resident)
+                return search((place, resident, selection, queries, route.kernel.number, head), *arguments)
             finally:
                 lane.seconds = 0
 

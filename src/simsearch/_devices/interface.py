@@ -10,8 +10,9 @@ from .._inputs.checks import METRICS
 from .._inputs.dtypes import FLOAT32, Array, storage_dtype, type_number
 from .names import DeviceName, Kernel
 
-# Scale the allowance for error in every bound, and its part for rounding. Tests lower them, to show that they notice.
-TRUST = (1.0, 1.0)
+# Scale the allowance for error in every bound, its part for rounding, and that for a head's tail. Tests lower them, to
+# show that they notice.
+TRUST = (1.0, 1.0, 1.0)
 
 
 def bare_corpus(metric: str, count: int, dim: int, vectors: Array | None) -> _cpu.Corpus:
@@ -75,12 +76,24 @@ class Target(Protocol):
     def array(self) -> DeviceArray | None:
         """The caller's, whose stream has to be followed."""
 
+    @property
+    def chooser(self) -> Any:
+        """None, unless it may have a head. It is then a `Headed`."""
+
     def on_host(self) -> _cpu.Corpus: ...
 
     def before_gpu(self, gpu: Any) -> None:
         """Called while none of that GPU's locks is held."""
 
     def on_gpu(self, gpu: Any, place: Place, selection: Selection) -> Resident: ...
+
+
+class Headed(Protocol):
+    """Each gives the head for this search, or None if it is not ready."""
+
+    def head_on_host(self, route: "Route") -> _cpu.Head | None: ...
+
+    def head_on_gpu(self, route: "Route", place: Place, resident: Resident) -> Any: ...
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ rows that changed, and it can be dropped at any time. It holds the vectors and t
 sketch alone, or nothing, in which case each search streams the sketch. See csrc/gpu/mirror.h.
 """
 
+import contextlib
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,49 +18,16 @@ from .._errors import CallDeclinedError, DeviceError, warn_once
 from .._inputs.arrays import DeviceArray
 from .._inputs.dtypes import Array
 from .gpu import Gpu
-from .interface import Keys, Place
+from .head import Basis, GpuHead
+from .interface import Keys, Place, Resident
+from .rewrites import Contents
 
-NO_SLOTS: Array = np.empty(0, np.int64)
 _ROW_EXTRAS = _cpu.TERM_BYTES + 8 + 2  # the id, and room for a filter
 _MOST_PATIENCE = 64  # searches between tries, after an allocation has failed
 
 
 def sketch_bytes(dim: int) -> int:
     return _ROW_EXTRAS + (_cpu.code_pitch(dim) if dim <= _cpu.MAX_SKETCH_DIM else 0)
-
-
-class Rewrites(NamedTuple):
-    """The latest slots to be written that had been written before. Positions count all there have ever been."""
-
-    slots: Array = NO_SLOTS
-    first: int = 0  # the position of slots[0]
-    end: int = 0
-
-    def since(self, position: int) -> Array | None:
-        """None if they are no longer known."""
-        return None if position < self.first else self.slots[position - self.first : self.end - self.first]
-
-    def extended(self, slots: Array, kept: int) -> "Rewrites":
-        """Remembers at least the last `kept`."""
-        used = self.end - self.first
-        if used + len(slots) <= len(self.slots):
-            self.slots[used : used + len(slots)] = slots
-            return Rewrites(self.slots, self.first, self.end + len(slots))
-        last, end = np.concatenate([self.slots[:used], slots])[-kept:], self.end + len(slots)
-        return Rewrites(np.concatenate([last, np.empty(len(last) + 64, np.int64)]), end - len(last), end)
-
-
-class Contents(NamedTuple):
-    """What a mirror needs to know of one state of an index."""
-
-    rows: int  # these two are the same for all the states that one mirror serves
-    sketch: int
-    slots: int
-    in_use: int  # the most slots that any state has
-    dim: int
-    item_bytes: int
-    rewrites: Rewrites
-    attributes: int  # how many it has, for each of which room is left
 
 
 @dataclass
@@ -71,13 +39,16 @@ class _Copy:
     row_bytes: int
     count: int = 0  # of slots that it certainly has
     position: int | None = None  # among the rewrites; None while it is empty
+    sent: int = 0  # rows, by the last catch-up, unless its head has had them
+    head: GpuHead | None = None
 
     def catch_up(self, contents: Contents, update: Callable[[Array], None]) -> None:
         if self.position is None:
             self.position = contents.rewrites.end
         if self.count < contents.slots or self.position < contents.rewrites.end:
             missed, self.count = contents.rewrites.since(self.position), min(self.count, contents.slots)
-            update(np.arange(self.capacity) if missed is None else missed)
+            update(missed := np.arange(self.capacity) if missed is None else missed)
+            self.sent = len(missed) + contents.slots - self.count
             self.count, self.position = contents.slots, max(self.position, contents.rewrites.end)
 
 
@@ -123,7 +94,12 @@ class Mirror:
 
     @property
     def held(self) -> int:
-        return sum(copy.capacity * copy.row_bytes for copy in (self._copy, *self._keys.values()) if copy)
+        copies = [copy for copy in (self._copy, *self._keys.values()) if copy]
+        return sum(copy.capacity * copy.row_bytes + (head.nbytes if (head := copy.head) else 0) for copy in copies)
+
+    @property
+    def head(self) -> GpuHead | None:
+        return copy.head if (copy := self._copy) else None
 
     @property
     def has_rows(self) -> bool:
@@ -179,6 +155,8 @@ class Mirror:
         budget, sketch = self.gpu.budget, sketch_bytes(contents.dim)
         if self._of is not None and self._of.rows != contents.rows:
             self.drop()
+        if self._copy is not None:
+            self._copy.head = None
         outgrown = self._copy is not None and contents.slots > self._copy.capacity
         wanted = min(_with_headroom(contents.in_use, outgrown), self.gpu.module.MAX_ROWS)
         ways = [(True, sketch + contents.dim * contents.item_bytes), (False, sketch)]
@@ -223,6 +201,38 @@ class Mirror:
             new.native.inherit(place, old.native, self.serves(contents))
             new.position = old.position
         self._copy, self.has_vectors = new, with_vectors
+
+    def ready_head(self, rows: Any, basis: Basis, slots: int, position: int) -> Any:
+        """The module's head of `rows`, if it has all of one state. This needs no lock."""
+        head = copy.head if (copy := self._copy) and copy.native is rows else None
+        return head.native if head and head.basis is basis and head.covers(slots, position) else None
+
+    def advance_head(
+        self, place: Place, resident: Resident, basis: Basis, contents: Contents, core_seconds: float | None
+    ) -> None:
+        """By a piece that suits a search of this length, or wholly. Its rows have caught up with the contents."""
+        copy, rows = self._copy, resident.rows
+        if copy is None or copy.native is not rows or not self.has_vectors:
+            return
+        if copy.head is None or copy.head.basis is not basis:
+            copy.head = None
+            if GpuHead.bytes_for(basis, copy.capacity) > self.gpu.budget.room():
+                return
+            copy.head = GpuHead(basis, contents, copy.capacity)
+            with contextlib.suppress(DeviceError):  # others may have taken the memory. It then stays without
+                copy.head.native = self.gpu.module.HeadMirror(
+                    place, basis.matrix, basis.whole, copy.capacity, basis.forced
+                )
+        head, sent, copy.sent = copy.head, copy.sent, 0
+        if head.native is not None:
+            # Coding a row takes far less time than sending it did.
+            most = None if core_seconds is None else sent + head.piece(contents, core_seconds)
+            head.catch_up(contents, most, lambda slots: head.native.code(place, resident.corpus, rows, slots))
+
+    def sample(self, place: Place, slots: Array, codes: Array, terms: Array) -> None:
+        """Of the sketch of adopted vectors."""
+        assert self._copy is not None
+        self._copy.native.read_sketch(place, slots, codes, terms)
 
     def keys(self, place: Place, contents: Contents, column: Keys) -> Any:
         """The module's mirror of an attribute. Raises DeviceError."""

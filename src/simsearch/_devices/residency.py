@@ -7,8 +7,9 @@ from .. import _cpu
 from .backends import vendors
 from .gpu import Gpu
 from .interface import Place, Resident, Selection
-from .mirror import Contents, Level, Mirror
+from .mirror import Level, Mirror
 from .names import AUTO, CPU, DeviceName
+from .rewrites import Contents
 
 
 class Whereabouts(NamedTuple):

@@ -1,14 +1,20 @@
 """What the dispatcher would do, and why."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from .. import _cpu
 from .._devices.backends import gpu_started
+from .._devices.cpu import cpu
+from .._devices.head import Basis
+from .._devices.interface import Route
 from .._devices.residency import Placement
 from .._devices.settings import settings
 from . import routes
 from .cost import Work, setup_seconds
 
 _LARGEST_DIM = 2**24
+_FEW_ON_A_GPU = 4
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,7 @@ class Plan:
     crossover_dim: the dimension from which one query over this many host rows goes to a ready GPU, if any does.
     profile: "default", "calibrated" or "reference".
     rows: where they are now, such as "on cuda" or "on the host, with their sketch on cuda".
+    scan: what is read of every row, such as "the sketch" or "a head of 288 columns at 4 bits".
     """
 
     __module__ = "simsearch"
@@ -32,6 +39,7 @@ class Plan:
     crossover_dim: int | None
     profile: str
     rows: str = "on the host"
+    scan: str = "the vectors"
 
     def __str__(self) -> str:
         crossover = f"{self.crossover_dim:,} dimensions" if self.crossover_dim else "none"
@@ -40,6 +48,7 @@ class Plan:
             f"predicted ({self.profile} profile): CPU {self.times['cpu'] * 1e3:.3g} ms, "
             f"GPU {self.times['gpu'] * 1e3:.3g} ms after {self.setup * 1e3:.3g} ms of setup\n"
             f"crossover for one query over this many host rows: {crossover}\n"
+            f"it scans {self.scan}\n"
             f"the rows are {self.rows}"
         )
 
@@ -62,7 +71,23 @@ def _crossover(work: Work, threads: int) -> int | None:
     return high
 
 
-def plan_of(work: Work, run: routes.Run, placement: Placement, rows: str) -> Plan:
+def _scan(work: Work, route: Route, head: Callable[[Route], Basis | None]) -> str:
+    if not route.kernel.sketch or work.dim > _cpu.MAX_SKETCH_DIM:
+        return "the vectors"
+    if not work.indexed:
+        return "a sketch that it makes of the vectors"
+    basis = head(route)
+    coarse = work.queries <= (_cpu.grouping(route.kernel.number)[0] if route.device is cpu else _FEW_ON_A_GPU)
+    if basis is None or not (coarse or basis.whole or route.device is cpu):
+        return "the sketch"
+    bits = 8 if basis.whole and not coarse else 4
+    return f"a head of {basis.columns} columns at {bits} bits, or the sketch where that prunes better"
+
+
+def plan_of(
+    work: Work, run: routes.Run, placement: Placement, rows: str, head: Callable[[Route], Basis | None] = lambda _: None
+) -> Plan:
+    """head(route) is the basis of the head that is ready there."""
     route = routes.choose(work, run, placement, settings.threads_for(run.threads), record=False)
     work = routes.placed(work, placement.whereabouts)
     expected, profile = routes.forecast(work, route.threads), routes.profile()
@@ -75,4 +100,5 @@ def plan_of(work: Work, run: routes.Run, placement: Placement, rows: str) -> Pla
         crossover_dim=_crossover(work, route.threads),
         profile=profile.name,
         rows=rows,
+        scan=_scan(work, route, head),
     )

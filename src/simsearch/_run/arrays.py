@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _cpu
 from .._devices.gpu import Gpu
-from .._devices.interface import Place, Resident, Selection, bare_corpus
+from .._devices.interface import Place, Resident, Route, Selection, bare_corpus
 from .._devices.names import DeviceName
 from .._devices.residency import Placement, Whereabouts
 from .._inputs.arrays import DeviceArray, Vectors, bad_row_error, item_bytes, on_host
@@ -27,7 +27,7 @@ _all_of = functools.lru_cache(maxsize=256)(functools.partial(Selection, None))
 class ArrayRows:
     """Its ids are its row numbers."""
 
-    indexed = False
+    indexed, chooser = False, None
     attributes: Any = MappingProxyType({})
 
     def __init__(
@@ -69,6 +69,9 @@ class ArrayRows:
 
     def on_host(self) -> _cpu.Corpus:
         return bare_corpus(self._metric, self.count, self.dim, on_host(self._vectors))
+
+    def basis_on(self, route: Route) -> None:
+        return None
 
     def before_gpu(self, gpu: Gpu) -> None:
         pass

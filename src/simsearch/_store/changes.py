@@ -9,8 +9,9 @@ import numpy as np
 from .. import _cpu
 from .._devices.backends import vendors
 from .._devices.interface import Place
-from .._devices.mirror import NO_SLOTS, sketch_bytes
+from .._devices.mirror import sketch_bytes
 from .._devices.names import AUTO, DeviceName
+from .._devices.rewrites import NO_SLOTS
 from .._errors import BadRowError
 from .._filters.filter import Conditions
 from .._filters.selection import select

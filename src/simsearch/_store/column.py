@@ -8,6 +8,7 @@ from .. import _cpu
 from .._inputs.dtypes import Array, DType
 
 INT64: DType = np.dtype(np.int64)
+BYTE: DType = np.dtype(np.uint8)
 PIECE_BYTES = 4 << 20  # that a long job has in hand at a time
 _PAGE_BYTES = 16 << 20
 _MOST_SHIFT = 16
@@ -34,7 +35,7 @@ class Column:
         multiple: of which a page's rows are. overrun: bytes that can be read past a page's end."""
         self.dtype, self.width, self.row_bytes = dtype, width, width * dtype.itemsize
         self._shift = page_shift(self.row_bytes) if shift is None else shift
-        self._numbers, self._multiple, self._overrun = numbers, multiple, overrun
+        self._numbers, self._multiple, self.overrun = numbers, multiple, overrun
         self._set([])
 
     def _set(self, arrays: list[Array]) -> None:
@@ -46,7 +47,7 @@ class Column:
 
     def _new_page(self, first: int, rows: int, old: Array) -> Array:
         rows += -rows % self._multiple
-        page = _cpu.allocate(rows * self.row_bytes + self._overrun)[: rows * self.row_bytes]
+        page = _cpu.allocate(rows * self.row_bytes + self.overrun)[: rows * self.row_bytes]
         page = page.view(self.dtype).reshape(rows, self.width)
         page[: len(old)] = old
         if self._numbers:

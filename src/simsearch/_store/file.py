@@ -12,15 +12,17 @@ import numpy as np
 
 from .. import _cpu
 from .._atomic import check_regular
-from .._devices.mirror import NO_SLOTS
+from .._devices.head import Basis
 from .._devices.residency import Residency
+from .._devices.rewrites import NO_SLOTS
 from .._errors import FormatError
 from .._filters.coding import Coding, Dictionary, float_keys
 from .._inputs.checks import METRICS
 from .._inputs.dtypes import STORABLE, Array, type_number
 from .._inputs.values import ELEMENTS, HIGHEST, LOWEST, MOST_ATTRIBUTES, Kind
-from . import attributes
+from . import attributes, upkeep
 from .column import PIECE_BYTES, Column
+from .heads import Chooser
 from .ids import refuse_repeats
 from .rows import Rows, Sketch
 from .sections import NO_DTYPE, Header, Reader, write_sections
@@ -43,9 +45,10 @@ def write(file: BinaryIO, state: State, metadata: bytes, threads: int) -> None:
     state.bring_home()
     layout, slots = state.layout, state.ordered_slots()
 
-    def pieces(column: Column) -> Iterator[Array]:
+    def pieces(column: Column) -> Iterator[Array | bytes]:
         step = max(1, PIECE_BYTES // column.row_bytes)
-        return (column.take(slots[first : first + step]) for first in range(0, len(slots), step))
+        yield from (column.take(slots[first : first + step]) for first in range(0, len(slots), step))
+        yield bytes(column.overrun)
 
     def vectors() -> Iterator[Array]:
         step = max(1, PIECE_BYTES // (state.item_bytes * (state.dim or 1)))
@@ -67,8 +70,10 @@ def write(file: BinaryIO, state: State, metadata: bytes, threads: int) -> None:
         rows, sketch = state.stored()
         sections["ids"] = pieces(rows.ids.column)
         if sketch.centre is not None:
-            codes = (piece for part in (pieces(sketch.codes), [bytes(_cpu.CODE_OVERRUN)]) for piece in part)
-            sections |= {"centre": [sketch.centre], "terms": pieces(sketch.terms), "codes": codes}
+            sections |= {"centre": [sketch.centre], "terms": pieces(sketch.terms), "codes": pieces(sketch.codes)}
+        if head := upkeep.complete_host_head(state, threads):
+            sections["basis"] = [head.basis.matrix]
+            sections |= {name: pieces(column) for name, column in head.columns.items()}
         sections["vectors"] = vectors()
     unreviewed = state.size if state.next_sketch else min(state.size, state.changes - state.reviewed)
     dtype = NO_DTYPE if layout.dtype is None else type_number(layout.dtype)
@@ -139,9 +144,9 @@ def _read_ids(reader: Reader) -> Array:
     return ids
 
 
-def _fill(column: Column, reader: Reader, name: str, extra_bytes: int = 0) -> None:
+def _fill(column: Column, reader: Reader, name: str) -> None:
     count = reader.header.rows
-    reader.check_size(name, count * column.row_bytes + extra_bytes)
+    reader.check_size(name, count * column.row_bytes + column.overrun)
     if reader.mapping is None:
         reader.read_into(name, column.allocate(count))
     else:
@@ -155,6 +160,21 @@ def _mapped_without_read_ahead(file: BinaryIO) -> Array | None:
         mapping.madvise(mmap.MADV_RANDOM)
         return np.frombuffer(mapping, np.uint8)
     return None
+
+
+def _read_head(reader: Reader, state: State, chooser: Chooser) -> None:
+    dim = reader.header.dim
+    columns, rest = divmod(reader.size("basis"), 4 * dim)
+    if rest or columns % _cpu.HEAD_MULTIPLE or columns >= dim + _cpu.HEAD_MULTIPLE:
+        raise FormatError("it is damaged: its basis has an impossible size")
+    matrix = reader.read("basis").view(np.float32).reshape(dim, columns).copy()
+    basis = Basis(matrix, whole=bool(reader.size("head low")))
+    chooser.keep(basis, state)
+    head = state.host_head(basis)
+    for name, column in head.columns.items():
+        _fill(column, reader, name)
+    head.refresh()
+    head.reached, head.was_whole = (state.count, head.reached[1]), True
 
 
 def _read(file: BinaryIO, mapped: bool, verify: bool, residency: Residency) -> tuple[State, bytes]:
@@ -172,7 +192,7 @@ def _read(file: BinaryIO, mapped: bool, verify: bool, residency: Residency) -> t
     if dim <= _cpu.MAX_SKETCH_DIM:
         sketch.centre = reader.read("centre", 4 * dim).view(np.float32).copy()
         _fill(sketch.terms, reader, "terms")
-        _fill(sketch.codes, reader, "codes", _cpu.CODE_OVERRUN)
+        _fill(sketch.codes, reader, "codes")
     if mapped:
         vectors = reader.read("vectors", verify=verify).view(dtype).reshape(count, dim)
         again = _mapped_without_read_ahead(file)
@@ -184,7 +204,10 @@ def _read(file: BinaryIO, mapped: bool, verify: bool, residency: Residency) -> t
     rows.ids.column.put(slots, ids)
     rows.wrote(slots, 1)
     live = NONE.changed(slots, NO_SLOTS)
-    return state.but(rows=rows, sketch=sketch, live=live, next_place=count, changes=header.unreviewed), metadata
+    state = state.but(rows=rows, sketch=sketch, live=live, next_place=count, changes=header.unreviewed)
+    if state.chooser and reader.size("basis"):
+        _read_head(reader, state, state.chooser)
+    return state, metadata
 
 
 def loads(data: bytes, residency: Residency) -> tuple[State, bytes]:

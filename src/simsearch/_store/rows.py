@@ -15,15 +15,17 @@ import numpy as np
 from .. import _cpu
 from .._devices import interface
 from .._devices.interface import Place
-from .._devices.mirror import NO_SLOTS, Mirror, Rewrites
+from .._devices.mirror import Mirror
+from .._devices.rewrites import NO_SLOTS, Rewrites
 from .._devices.settings import settings
 from .._errors import BadRowError, spoilt_index_error
 from .._inputs.checks import METRICS
 from .._inputs.dtypes import Array, DType, type_number
-from .column import Column, page_shift
+from .basis import Sample
+from .column import BYTE, Column, page_shift
+from .heads import Chooser, HostHead
 from .ids import Ids
 
-BYTE: DType = np.dtype(np.uint8)
 STEPS = 1024  # work that looks at every slot is done once for this share of them
 
 _serials = itertools.count(1)
@@ -59,6 +61,7 @@ class Sketch:
         pitch = _cpu.code_pitch(dim)
         self.codes = Column(BYTE, pitch, overrun=_cpu.CODE_OVERRUN)
         self.terms = Column(BYTE, _cpu.TERM_BYTES, shift=page_shift(pitch))
+        self.head: HostHead | None = None
 
     def columns(self) -> list[Column]:
         return [] if self.centre is None else [self.codes, self.terms]
@@ -74,6 +77,7 @@ class Rows:
         self.metric, self.dim, self.dtype = metric, dim, dtype
         self.borrowed, self.unbuffered = borrowed, unbuffered
         self.ids = Ids()
+        self.chooser = Chooser(metric, dim)
         self.places = Column(numbers=True)  # they sort the rows into insertion order
         # Beside borrowed vectors, a slot has a location among them and then `vectors`. Otherwise it has its vector.
         self.vectors = Column(dtype, dim)
@@ -148,6 +152,22 @@ class Rows:
                 mirror.drop()
 
         mirror.gpu.run(fetch, settings.threads_for())
+
+    def sample(self, sketch: Sketch, slots: Array) -> Sample:
+        """Of the host's sketch, or of the GPU's if that alone has one."""
+        codes = np.empty((len(slots), sketch.codes.width), BYTE)
+        terms = np.empty((len(slots), _cpu.TERM_BYTES), BYTE)
+
+        def fetch(place: Place) -> bool:
+            assert mirror is not None
+            with mirror.gpu.budget.lock:
+                if self.away is not None:
+                    self.away.sample(place, slots, codes, terms)
+                return self.away is not None
+
+        if not ((mirror := self.away) and mirror.gpu.run(fetch, 1)):
+            codes, terms = sketch.codes.take(slots) ^ np.uint8(_cpu.CODE_OFFSET), sketch.terms.take(slots)
+        return Sample(codes.view(np.int8)[:, : self.dim], terms.view(np.float32)[:, :3])
 
     def encode(self, sketch: Sketch, slots: Array, threads: int) -> None:
         """Sketches these slots, which is also what finds NaN. Raises BadRowError with a place among them."""

@@ -23,6 +23,7 @@ HEADER_BYTES = 128
 FIELDS = struct.Struct("<8sIBBBxQQQQ6I52x")
 ENTRY = struct.Struct("<16sQIB3x")  # a section's name, size, checksum, and whether a reader may pass it over
 _KNOWN = ("metadata", "keys", "attributes", "ids", "centre", "terms", "codes", "vectors")
+HEAD_SECTIONS = ("basis", "head high", "head low", "head terms")  # a reader may pass these over
 _MOST_SECTIONS = 1024
 _ALIGN = 64
 
@@ -56,7 +57,7 @@ def write_sections(file: BinaryIO, header: Header, sections: Mapping[str, Iterab
         for piece in pieces:
             size, checksum = size + file.write(piece), zlib.crc32(piece, checksum)
         file.write(padding := bytes(padded(size) - size))
-        table += ENTRY.pack(name.encode(), size, zlib.crc32(padding, checksum), False)
+        table += ENTRY.pack(name.encode(), size, zlib.crc32(padding, checksum), name in HEAD_SECTIONS)
     table = table.ljust(table_bytes, b"\0")
     fields = FIELDS.pack(MAGIC, VERSION, *header, len(sections), zlib.crc32(table), 0, 0, 0, 0)
     file.seek(0)
@@ -146,6 +147,9 @@ class Reader:
     def _section(self, name: str) -> Section:
         """One that the file lacks is empty."""
         return self._sections.get(name, Section(0, 0, 0))
+
+    def size(self, name: str) -> int:
+        return self._section(name).size
 
     def offset(self, name: str) -> int:
         return self._section(name).offset

@@ -1,5 +1,6 @@
 """One whole state of an index. Nothing that it has ever changes, so any thread may read it without a lock."""
 
+import contextlib
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,16 +9,20 @@ from typing import Any, Protocol
 import numpy as np
 
 from .. import _cpu
+from .._devices.cpu import cpu
 from .._devices.gpu import Gpu
-from .._devices.interface import Grouping, Place, Resident, Selection, bare_corpus
-from .._devices.mirror import Contents, Rewrites
+from .._devices.head import GPU_CORES, Basis
+from .._devices.interface import Grouping, Place, Resident, Route, Selection, bare_corpus
 from .._devices.residency import Residency
+from .._devices.rewrites import Contents, Rewrites
 from .._devices.settings import settings
 from .._errors import spoilt_index_error
 from .._filters.selection import coding_of, tags
 from .._inputs.dtypes import FLOAT32, Array, DType
 from .._inputs.values import ELEMENTS
+from . import heads
 from .attributes import Attributes
+from .basis import Sample
 from .column import Column
 from .rows import Rows, Sketch
 
@@ -72,6 +77,7 @@ class State:
         self._rewrites = _NO_REWRITES if self.rows is None else self.rows.rewrites
         if self.rows is not None:
             self.rows.note(self)
+        self.chooser = self.rows.chooser if self.rows and heads.suits(self.size, self.rows.dim) else None
 
     def but(self, **changes: Any) -> "State":
         """As dataclasses.replace, in a quarter of its time."""
@@ -161,6 +167,8 @@ class State:
             return 0
         rows = self.rows
         columns = {*self.columns(), rows.vectors, *(self.next_sketch.columns() if self.next_sketch else ())}
+        head = self.sketch and self.sketch.head
+        columns.update(head.columns.values() if head else ())
         dictionaries = sum(attribute.coding.dictionary.nbytes for attribute in self.attributes.values())
         borrowed = 0 if rows.borrowed is None else rows.borrowed.nbytes
         away = self.count * (rows.vectors.row_bytes + _cpu.code_pitch(rows.dim) + _cpu.TERM_BYTES) if rows.away else 0
@@ -210,6 +218,56 @@ class State:
 
     def on_gpu(self, gpu: Gpu, place: Place, selection: Selection) -> Resident:
         return self.residency.resident(gpu, place, selection, self)
+
+    # Its head. Only a state with a chooser has one.
+
+    def sample(self, most: int) -> Sample:
+        rows, sketch = self.stored()
+        slots = self.slots_in(self.everything().mask)
+        return rows.sample(sketch, np.random.default_rng(0).choice(slots, min(most, self.size), replace=False))
+
+    def host_head(self, basis: Basis) -> heads.HostHead:
+        _, sketch = self.stored()
+        head = sketch.head
+        if head is None or head.basis is not basis:
+            head = sketch.head = heads.HostHead(basis, self.contents())
+        return head
+
+    def basis_on(self, route: Route) -> Basis | None:
+        """Of the head that this route's device has, if that was once whole."""
+        mirror = self.residency.mirror
+        on_gpu = mirror.head if mirror and mirror.gpu is route.device else None
+        head = self.sketch and self.sketch.head if route.device is cpu else on_gpu
+        return head.basis if self.chooser and head and head.basis is self.chooser.basis and head.was_whole else None
+
+    def head_on_host(self, route: Route) -> _cpu.Head | None:
+        assert self.chooser is not None
+        seconds, threads = route.seconds, route.threads
+        if not route.kernel.sketch:
+            return None
+        if not (basis := self.chooser.for_search(self, seconds, threads, threads)):
+            self.stored()[1].head = None
+            return None
+        head, needed = self.host_head(basis), (self.count, self._rewrites.end)
+        if not head.covers(*needed) and not head.lock.locked():
+            contents = self.contents()
+            with contextlib.suppress(MemoryError):
+                head.advance(contents, head.piece(contents, seconds * threads), self.fresh_corpus, threads)
+        return head.native if head.covers(*needed) else None
+
+    def head_on_gpu(self, route: Route, place: Place, resident: Resident) -> Any:
+        assert self.chooser is not None
+        mirror = self.residency.mirror
+        if not (mirror and resident.has_vectors and route.kernel.sketch):
+            return None
+        if not (basis := self.chooser.for_search(self, route.seconds, route.threads, GPU_CORES)):
+            return None
+        wanted = (resident.rows, basis, self.count, self._rewrites.end)
+        if head := mirror.ready_head(*wanted):
+            return head
+        with mirror.gpu.budget.lock:
+            mirror.advance_head(place, resident, basis, self.contents(), route.seconds * GPU_CORES)
+        return mirror.ready_head(*wanted)
 
     def contents(self) -> Contents:
         rows, sketch = self.stored()

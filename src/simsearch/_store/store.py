@@ -120,6 +120,7 @@ class Store:
         self.apply(tended, settings.threads_for())
         with self.transaction():  # now that the last state is gone
             upkeep.trim(self.current())
+        upkeep.make_heads(self.current(), settings.threads_for())
 
     def _after_fork(self) -> None:
         """What another thread of the parent was changing is forgotten."""

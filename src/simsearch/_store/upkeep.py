@@ -6,9 +6,12 @@ None of it changes what a state holds, so a job that is put off, for lack of mem
 import numpy as np
 
 from .. import _cpu
+from .._devices.interface import Place
+from .._devices.names import AUTO, CPU
 from .._errors import BadRowError, spoilt_index_error
 from . import attributes
 from .changes import sketch_new_rows
+from .heads import HostHead
 from .rows import Sketch
 from .state import State
 
@@ -94,6 +97,37 @@ def without_unused_values(state: State, changed: int | None) -> State:
     return state if held == state.attributes else state.but(attributes=held)
 
 
+def complete_host_head(state: State, threads: int) -> HostHead | None:
+    if not (state.chooser and (basis := state.chooser.basis)):
+        return None
+    head = state.host_head(basis)
+    head.advance(state.contents(), None, state.fresh_corpus, threads)
+    return head
+
+
+def make_heads(state: State, threads: int) -> None:
+    """Wherever the index may be searched from. Otherwise searches make them, a piece at a time."""
+    rows, sketch = state.rows, state.sketch
+    if rows is None or sketch is None:
+        return
+    if state.chooser and state.changes != state.chooser.chosen_at:
+        state.chooser.choose(state)
+    basis, mirror = state.chooser.basis if state.chooser else None, state.residency.mirror
+    if basis is None:
+        sketch.head = None
+        return
+    if not rows.away and state.residency.whereabouts.home in (AUTO, CPU):
+        complete_host_head(state, threads)
+    if mirror and mirror.has_vectors and not mirror.gpu.obstacle:
+
+        def on_gpu(place: Place) -> None:
+            resident = state.on_gpu(mirror.gpu, place, state.everything())
+            with mirror.gpu.budget.lock:
+                mirror.advance_head(place, resident, basis, state.contents(), None)
+
+        mirror.gpu.run(on_gpu, threads)
+
+
 def trim(state: State) -> None:
     """Gives back the pages past the last slot that any state has."""
     if (rows := state.rows) is None:
@@ -107,5 +141,7 @@ def trim(state: State) -> None:
         rows.spare_slots.forget()
         for column in (*state.columns(), *(state.next_sketch.columns() if state.next_sketch else ())):
             column.trim(in_use)
+        if state.sketch and (head := state.sketch.head):
+            head.trim(in_use)
     if rows.borrowed is not None:
         rows.vectors.trim(max(held.end for held in rows.held_sets()))
