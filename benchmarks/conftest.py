@@ -28,6 +28,7 @@ def compare(benchmark, request):
     `also` are peers that are shown with a ratio of their own. Every callable must return with its work finished.
     A peer whose first call takes over `once_over` seconds is timed by that call alone.
     With several `turns`, the sides share each stretch of a shared machine's drift, and the budget is split among them.
+    It returns the figures that it has put in the JSON.
     """
 
     def run(label, ours, peers, target=None, also=None, budget=1.0, rest=0.0, once_over=2.0, turns=1):
@@ -45,6 +46,22 @@ def compare(benchmark, request):
         _rows.append((label, median, ratio, target, times))
         if target and request.config.getoption("--enforce-targets", False):
             assert ratio >= target
+        return benchmark.extra_info
+
+    return run
+
+
+@pytest.fixture
+def hold(benchmark, request):
+    """hold(label, unit, value, least= or most=): a figure whose target is not a ratio to a peer."""
+
+    def run(label, unit, value, least=None, most=None):
+        target, met = (most, most is None or value <= most) if least is None else (least, value >= least)
+        benchmark.extra_info.setdefault("figures", {})[unit] = {"value": value, "least": least, "most": most}
+        verdict = "" if target is None else f", {'meets' if met else 'MISSES'} {target:,g}"
+        _notes.append(f"{label}: {value:,.{0 if value >= 1000 else 2}f} {unit}{verdict}")
+        if request.config.getoption("--enforce-targets", False):
+            assert met, _notes[-1]
 
     return run
 

@@ -10,8 +10,8 @@ import simsearch
 
 DIM = 768
 AMX = "amx-int8" in simsearch.kernels()
-_NO_GPU = pytest.mark.skipif("cuda-int8" not in simsearch.kernels(), reason="needs an NVIDIA GPU")
-DEVICES = ["cpu", pytest.param("cuda", marks=_NO_GPU)]
+NO_GPU = pytest.mark.skipif("cuda-int8" not in simsearch.kernels(), reason="needs an NVIDIA GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=NO_GPU)]
 
 
 @functools.lru_cache(maxsize=4)

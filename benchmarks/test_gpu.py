@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 import pytest
+from peers import matmul_topk, synced
 
 import simsearch
 
@@ -50,21 +51,6 @@ def data(kind="gaussian", rows=ROWS, dim=DIM):
     return q, x, simsearch.Index(x, copy=False)
 
 
-def matmul_topk(q, x, k):
-    step = max(1, 2**30 // len(x))
-    ids = [torch.topk(q[i : i + step] @ x.T, k).indices for i in range(0, len(q), step)]
-    return ids[0] if len(ids) == 1 else torch.cat(ids)
-
-
-def synced(function, *arguments, **keywords):
-    def call():
-        result = function(*arguments, **keywords)
-        torch.cuda.synchronize()
-        return result
-
-    return call
-
-
 @pytest.fixture
 def race(compare):
     def run(label, ours, q, x, k=10, target=1, also=None):
@@ -77,7 +63,7 @@ def race(compare):
 
 @pytest.mark.parametrize(
     ("queries", "k", "target"),
-    [(1, 10, 3), (32, 10, 5), (1024, 10, 15), (10_000, 10, 15), (1024, 100, 10), (1024, 1000, 4)],
+    [(1, 10, 3), (32, 10, 5), (1024, 10, 23), (10_000, 10, 15), (1024, 100, 10), (1024, 1000, 4)],
 )
 def test_index(race, note, queries, k, target):
     q, x, index = data()
@@ -165,6 +151,19 @@ def test_other_shapes(race, rows, dim, queries):
         pytest.skip("the card is too small")
     q, x, index = data("gaussian", rows, dim)
     race(f"{rows:,} x {dim:,}, {queries:,} queries", synced(index.search, q[:queries]), q[:queries], x)
+
+
+def test_ten_million_rows_of_bytes(compare, hold):
+    """The shape of BIGANN-10M, with random values."""
+    rows, dim, queries = 10_000_000, 128, 2048
+    torch.manual_seed(0)
+    q, x = (torch.randint(256, (count, dim), dtype=torch.uint8, device="cuda") for count in (queries, rows))
+    label = "10M x 128 uint8 by l2, 2,048 queries"
+    with simsearch.Index(x, metric="l2", copy=False) as index:
+        seconds = compare(label, synced(index.search, q), {}, budget=0.2)["seconds"]
+        found, one_shot = index.search(q), simsearch.topk(q[:32], x, metric="l2")
+        assert all(torch.equal(a[:32], b) for a, b in zip(found, one_shot, strict=True))
+    hold(label, "queries a second", queries / seconds, least=190_000)
 
 
 @pytest.mark.parametrize("budget", ["1GB", "256MB"])
