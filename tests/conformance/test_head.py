@@ -6,7 +6,7 @@ from bases import BASES, embeddings, forced_heads, headed_index, principal
 from corpora import KINDS, draw, gaussian
 from hypothesis import given
 from hypothesis import strategies as st
-from machine import configured, counting, is_emulated
+from machine import configured, counting
 from oracle import METRICS, check_pruning, same_bits
 
 import simsearch
@@ -163,10 +163,10 @@ def test_enough_rows_for_threads_and_stages(sketching, metric, forced):
 
 
 def test_candidates_that_overflow_by_the_head_are_found_by_the_sketch(gpu):
-    q, x = draw("gaussian", 5 if is_emulated(gpu) else 200, 40_000 if is_emulated(gpu) else 200_000, 2)
-    expected = simsearch.topk(q, x, 2, metric="l2", device="cpu")
-    with configured(gpu_memory=6_800_000 if is_emulated(gpu) else 80_000_000), counting(gpu) as counted:
-        index = headed_index(x, BASES["zero"], metric="l2", device=gpu)
+    q, x = draw("gaussian", 26, 40_000, 8)
+    expected = simsearch.topk(q, x, 2, device="cpu")
+    with configured(gpu_memory=14_000_000), counting(gpu) as counted:
+        index = headed_index(x, BASES["zero"], device=gpu)
         same_bits(index.search(q, 2), expected)
         assert "head" in simsearch.explain(q, index).scan
     assert counted["retries"] > 0

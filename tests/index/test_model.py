@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import model
 import numpy as np
 import pytest
+from bases import forced_heads
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -111,6 +112,7 @@ class Model(RuleBasedStateMachine):
         first.flags.writeable = False
         self.rows.write(range(count), first, {})
         self.index = simsearch.Index(first, dtype=dtype if copy else None, metric=metric, device=self.device, copy=copy)
+        self.index.optimize()
 
     @rule(count=st.sampled_from([0, 1, 2, 30]), seed=SEEDS, data=st.data())
     def add(self, count, seed, data):
@@ -272,9 +274,9 @@ class Model(RuleBasedStateMachine):
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("pages", ["whole", "tiny"])
+@pytest.mark.parametrize("pages", ["whole", "tiny", "tiny, with a head"])
 def test_an_index_agrees_with_the_model(device, pages, tmp_path, monkeypatch):
-    if pages == "tiny":  # so that a few rows reach all that millions do
+    if pages != "whole":  # so that a few rows reach all that millions do
         monkeypatch.setattr(column, "_MOST_SHIFT", 3)
         monkeypatch.setattr(attributes, "_PAGE_SHIFT", 8)
         monkeypatch.setattr("simsearch._store.ids._LEAST_PIECE", 2)
@@ -282,4 +284,6 @@ def test_an_index_agrees_with_the_model(device, pages, tmp_path, monkeypatch):
         monkeypatch.setattr("simsearch._store.upkeep._LEAST_PIECE", 2)
         monkeypatch.setattr("simsearch._store.upkeep._SKETCHED_PER_CHANGE", 0)
         monkeypatch.setattr("simsearch._store.rows.STEPS", 4)
-    run_state_machine_as_test(lambda: Model(device, tmp_path / "index"), settings=settings(stateful_step_count=30))
+        monkeypatch.setattr("simsearch._devices.head._LEAST_PIECE", 8)
+    with forced_heads() if "head" in pages else contextlib.nullcontext():
+        run_state_machine_as_test(lambda: Model(device, tmp_path / "index"), settings=settings(stateful_step_count=30))
