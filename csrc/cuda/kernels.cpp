@@ -6,12 +6,16 @@ namespace {
 // Up to this many queries, reading the sketch takes longer than multiplying it without tensor cores.
 constexpr int kFewQueries = 4;
 
-void int8_scan(const ScanWork& work) {
-  if (work.batch.count <= kFewQueries) return dp4a_scan(work);
+ScanFunction best_scan(const ScanWork& work) {
+  if (work.batch.count <= kFewQueries) return dp4a_scan;
   ScanFunction& chosen = work.call.workspace.matrix_scan;
   if (!chosen) chosen = has_wgmma() ? wgmma_scan : has_mma() ? mma_scan : dp4a_scan;
-  chosen(work);
+  return chosen;
 }
+
+void int8_scan(const ScanWork& work) { best_scan(work)(work); }
+
+bool int8_sample(const ScanWork& work) { return best_scan(work) == wgmma_scan && wgmma_sample(work); }
 
 std::string mma_obstacle(bool) {
   return has_mma() ? "" : "it needs an Ampere or newer GPU, and a build that has code for it";
@@ -26,7 +30,7 @@ const std::vector<Kernel>& kernels() {
       {"cuda-cublas", cublas_scan, nullptr, 100, cublas_obstacle, true},
       {"cuda-int8-dp4a", tiled_scan, dp4a_scan, 300},
       {"cuda-int8-mma", tiled_scan, mma_scan, 1000, mma_obstacle},
-      {"cuda-int8", tiled_scan, int8_scan, 2000},
+      {"cuda-int8", tiled_scan, int8_scan, 2000, nullptr, false, int8_sample},
   };
   return table;
 }

@@ -11,6 +11,7 @@ void cublas_scan(const ScanWork& work);
 void dp4a_scan(const ScanWork& work);
 void mma_scan(const ScanWork& work);
 void wgmma_scan(const ScanWork& work);
+bool wgmma_sample(const ScanWork& work);
 
 std::string cublas_obstacle(bool may_load);
 

@@ -2,13 +2,14 @@
 
 #include <utility>
 
+#include "stages.h"
+
 namespace simsearch::gpu {
 namespace {
 
 constexpr double kProjectionTime = 150e3;  // for each multiprocessor
 constexpr double kScatteredRead = 1.5;     // times a row in a run
 constexpr double kCandidateTime = 120;
-constexpr double kQueriesPerRead = 250;  // so many take as long to multiply as a row takes to read
 constexpr double kHeadroom = 1.5;        // over the most candidates that a query has lately had
 // How quickly the figures follow one query, a batch, and the sweeps that leave the head alone, so that it is retried.
 constexpr float kWeightOfOne = 0.125f, kWeightOfBatch = 0.5f, kFading = 0.995f;
@@ -42,18 +43,21 @@ double HeadUse::rows_to_seed(const Part& part) const {
   return head_->forced() || repays_projection(saved) ? sample : 0;
 }
 
-bool HeadUse::choose(const Part& part, double rows, double hit_share) {
-  if (!usable(part)) return in_last_stage_ = false;
+bool HeadUse::pays(const Part& part, double rows, double hit_share) const {
+  if (!usable(part)) return false;
   double saved = sketch_row_bytes(batch_.dim) - coarse_row_time(hit_share);
   if (!is_coarse()) {
     const double surviving = lesser(1.0, survival_->mean * hit_share);
-    saved = (batch_.pitch - head_->view().columns) * greater(1.0, batch_.count / kQueriesPerRead) -
+    saved = row_time(batch_.pitch - head_->view().columns, batch_.count) -
             batch_.count * surviving * kCandidateTime;
     if (kHeadroom * rows * lesser(1.0, survival_->most * hit_share) > batch_.capacity) saved = 0;
   }
   // The stages grow, so a saving that starts now goes on to the end.
-  in_last_stage_ = head_->forced() || (saved > 0 && (in_any_stage_ || repays_projection(saved * part.passing)));
-  if (!in_last_stage_) return false;
+  return head_->forced() || (saved > 0 && (in_any_stage_ || repays_projection(saved * part.passing)));
+}
+
+bool HeadUse::choose(const Part& part, double rows, double hit_share) {
+  if (!(in_last_stage_ = pays(part, rows, hit_share))) return false;
   in_any_stage_ = true;
   is_coarse() ? hits_ += rows* hit_share* batch_.count : blunt_rows_ += rows;
   return true;

@@ -19,7 +19,9 @@ class HeadUse {
   // The rows of a sample that would give the best k their first thresholds by the head, or 0.
   double rows_to_seed(const Part& part) const;
 
-  // Whether the next stage, of so many rows that pass, is to scan the head.
+  // For a stage of so many rows that pass.
+  bool pays(const Part& part, double rows, double hit_share) const;
+  // The same for the next stage, which it takes note of.
   bool choose(const Part& part, double rows, double hit_share);
   bool in_any_stage() const { return in_any_stage_; }
   // How many more candidates the last stage has left than the sketch would have, roughly.

@@ -15,6 +15,8 @@ struct ScanWork {
   Stage stage;
 };
 
+constexpr int kRowsPerLeader = 64;
+
 struct Kernel {
   const char* name;
   ScanFunction floats;  // a sketch kernel falls back on this where the sketch does not prune
@@ -23,6 +25,9 @@ struct Kernel {
   // Why it cannot run on the current device, or nothing. Finding out may load a library, if that is allowed.
   std::string (*obstacle)(bool may_load) = nullptr;
   bool adjacent_tiles = false;  // it needs each stage to be one run of rows
+  // Like `sketch`, but makes a candidate only of the most promising of every kRowsPerLeader rows, with a value that is
+  // no bound. It may decline, and then returns false.
+  bool (*sample)(const ScanWork&) = nullptr;
 };
 
 const std::vector<Kernel>& kernels();

@@ -157,6 +157,19 @@ __global__ void __launch_bounds__(kMaxThreads) merge_kernel(Batch batch, Segment
   batch.counts[blockIdx.x] = left;
 }
 
+__global__ void __launch_bounds__(kMaxThreads) thresholds_kernel(Batch batch, Segment segment) {
+  QueryState& state = batch.states[blockIdx.x];
+  const Contenders contenders(batch, segment, state, own_count(batch));
+  float threshold = state.threshold;
+  if (contenders.count >= batch.k)
+    threshold = float_of(kth_largest(contenders.span, uint32_t(batch.k), [&](uint32_t i) { return contenders.key(i); }).key);
+  __syncthreads();
+  if (threadIdx.x != 0) return;
+  state.threshold = threshold;
+  batch.cutoffs[blockIdx.x] = cutoff(batch.metric, state.terms, threshold);
+  batch.counts[blockIdx.x] = 0;
+}
+
 __global__ void report_kernel(Batch batch, Outcome* outcomes) {
   const int query = blockIdx.x * kBlock + threadIdx.x;
   if (query < batch.count) outcomes[query] = outcome_of(batch.states[query], 0);
@@ -186,6 +199,10 @@ void merge(Call& call, Batch& batch, const Segment& segment, const Answers& answ
   launch(merge_kernel, batch.count, threads_for(call, batch), call.stream, batch, segment, answers);
   std::swap(batch.best, batch.next_best);
   std::swap(batch.groups.best, batch.groups.next_best);
+}
+
+void keep_only_thresholds(Call& call, const Batch& batch, const Segment& segment) {
+  launch(thresholds_kernel, batch.count, threads_for(call, batch), call.stream, batch, segment);
 }
 
 void report_outcomes(Call& call, const Batch& batch, Outcome* outcomes) {

@@ -1,15 +1,28 @@
 // Canonical scores on the device, a wave for each pair.
-#include "readers.h"
+#include "operands.h"
 #include "steps.h"
 #include "trace.h"
 
 namespace simsearch::gpu {
 namespace {
 
+// By a whole wave: the bound of a float32 scan.
+template <class Reader>
+SS_DEVICE float float_upper(const Batch& batch, const Segment& segment, int query, int row, const QueryFactors<float>& factors) {
+  using Operands = FloatOperands<Reader>;
+  float product = 0, square = 0;
+  SS_UNROLL_BY(3) for (int chunk = lane(); chunk < Operands::chunks(batch); chunk += kWave) {
+    const Four<float> x = Operands::load(segment, segment.vector(row), chunk), q = Operands::query(batch, query)[chunk];
+    square = Operands::add_square(square, x);
+    SS_UNROLL for (int w = 0; w < 4; ++w) product = fmaf(q.v[w], x.v[w], product);
+  }
+  return upper_bound(lane_sum(product), factors, float_row_terms(batch.metric, lane_sum(square)));
+}
+
 // The waves of `shares` blocks deal a query's candidates among them like cards. Asking for fewer blocks at once
 // leaves the compiler registers to keep a row's loads in flight together.
-template <class Reader>
-__global__ void __launch_bounds__(kBlock, 5) rescore_kernel(Batch batch, Segment segment, int shares, bool all) {
+template <class Reader, bool kInFloat32>
+__global__ void __launch_bounds__(kBlock, 5) rescore_kernel(Batch batch, Segment segment, int shares, bool all, Trust trust) {
   const int query = blockIdx.x / shares, waves = shares * (kBlock / kWave);
   const uint32_t count = batch.counts[query];
   if (count > batch.capacity) return;
@@ -19,7 +32,17 @@ __global__ void __launch_bounds__(kBlock, 5) rescore_kernel(Batch batch, Segment
        first += waves * kWave) {
     const uint32_t own = first + lane() * waves;
     Candidate candidate = own < count ? candidates[own] : Candidate{};
-    const bool chosen = own < count && !(candidate.value < bar);
+    bool chosen = own < count && !(candidate.value < bar);
+    if (const uint64_t all_lanes = kInFloat32 ? ballot(chosen) : 0) {
+      const QueryState& state = batch.states[query];
+      const QueryTerms terms = float_query_terms(batch.metric, state.square, batch.dim, trust);
+      const float least = cutoff(batch.metric, terms, state.threshold);
+      for (uint64_t lanes = all_lanes; lanes; lanes &= lanes - 1) {
+        const int holder = __ffsll(static_cast<long long>(lanes)) - 1;
+        const float upper = float_upper<Reader>(batch, segment, query, int(shuffle(candidate.row, holder)), terms.factors);
+        if (lane() == holder && upper < least) candidates[own].value = -kInfinity, chosen = false;
+      }
+    }
     for (uint64_t lanes = ballot(chosen); lanes; lanes &= lanes - 1) {
       const int holder = __ffsll(static_cast<long long>(lanes)) - 1;
       const float value = merit_of_row<Reader>(batch, segment, query, int(shuffle(candidate.row, holder)));
@@ -90,14 +113,15 @@ __global__ void find_bad_pair_kernel(const float* scores, int64_t count, unsigne
 
 }  // namespace
 
-void rescore(Call& call, const Batch& batch, const Segment& segment, bool all) {
+void rescore(Call& call, const Batch& batch, const Segment& segment, bool all, const Trust* in_float32) {
   Trace trace("rescore");
   const int64_t to_fill_device = ceil_div(8 * call.workspace.info.multiprocessors, batch.count);
   const int64_t worth_having = ceil_div(all ? batch.capacity : lesser<int64_t>(batch.capacity, 128 * batch.k), 32);
   const int shares = int(lesser(greater<int64_t>(to_fill_device, batch.k / 64), worth_having));
   with_reader(segment.vectors, [&](auto reader) {
-    launch(rescore_kernel<decltype(reader)>, int64_t(batch.count) * shares, kBlock, call.stream, batch, segment, shares,
-           all);
+    using Reader = decltype(reader);
+    launch(in_float32 ? rescore_kernel<Reader, true> : rescore_kernel<Reader, false>, int64_t(batch.count) * shares, kBlock, call.stream, batch, segment, shares,
+           all, in_float32 ? *in_float32 : Trust{});
   });
 }
 

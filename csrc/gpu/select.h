@@ -22,8 +22,8 @@ struct Cutoffs {
 };
 
 // Makes candidates of one thread's survivors, which have a bit for each row(j). upper(i, j) is their bound.
-template <int kQueries, class Query, class Row, class Upper>
-SS_DEVICE void append(const Batch& batch, uint64_t (&survivors)[kQueries], Query query, Row row, Upper upper) {
+template <int kRows, int kQueries, class Query, class Row, class Upper>
+SS_DEVICE void append(const Batch& batch, uint32_t (&survivors)[kQueries], Query query, Row row, Upper upper) {
   // One atomic for each query, all in flight together.
   uint32_t end[kQueries];
   SS_UNROLL for (int i = 0; i < kQueries; ++i) {
@@ -33,59 +33,37 @@ SS_DEVICE void append(const Batch& batch, uint64_t (&survivors)[kQueries], Query
   SS_UNROLL for (int i = 0; i < kQueries; ++i) {
     if (!survivors[i] || end[i] + __popcll(survivors[i]) > batch.capacity) continue;
     Candidate* to = batch.candidates + int64_t(query(i)) * batch.capacity + end[i];
-    for (uint64_t left = survivors[i]; left; left &= left - 1) {
-      const int j = __ffsll(static_cast<long long>(left)) - 1;
-      *to++ = {upper(i, j), uint32_t(row(j))};
+    SS_UNROLL for (int j = 0; j < kRows; ++j) {
+      if (survivors[i] >> j & 1) *to++ = {upper(i, j), uint32_t(row(j))};
     }
   }
 }
 
 // One thread's kQueries x kRows products. query(i) and row(j) number them, and terms(j) is a row's RowTerms, which is
-// `never_survives` for a row that the filter leaves out. own(i, j, bits) keeps those of `bits`, for the rows from j
-// on, that query i's own filter passes.
-template <int kQueries, int kRows, class Query, class Row, class Terms, class Product, class Own>
-SS_DEVICE void select(const Batch& batch, const Cutoffs<kQueries>& cutoffs, Query query, Row row, Terms terms,
-                      Product product, Own own) {
-  constexpr int kGroup = lesser(kRows, 8);
-  static_assert(kRows <= 64 && kRows % kGroup == 0);
-  // Indexed at run time, so it is in local memory and takes no registers. Only groups with a survivor are written.
-  alignas(16) float saved[kQueries][kRows];
-  uint64_t survivors[kQueries] = {};
-  SS_UNROLL for (int first = 0; first < kRows; first += kGroup) {
-    float upper[kQueries][kGroup];
-    bool any = false;
-    SS_UNROLL for (int j = 0; j < kGroup; ++j) {
-      const RowTerms row_terms = terms(first + j);
-      SS_UNROLL for (int i = 0; i < kQueries; ++i) {
-        upper[i][j] = upper_bound(float(product(i, first + j)), cutoffs.factors[i], row_terms);
-        any |= !(upper[i][j] < cutoffs.values[i]);
-      }
-    }
-    if (__builtin_expect(!any, 1)) continue;
-    SS_UNROLL for (int i = 0; i < kQueries; ++i) {
-      uint32_t bits = 0;
-      SS_UNROLL for (int j = 0; j < kGroup; ++j) {
-        if (!(upper[i][j] < cutoffs.values[i])) bits |= 1u << j;
-      }
-      if (!(bits = own(i, first, bits))) continue;
-      SS_UNROLL for (int j = 0; j < kGroup; ++j) saved[i][first + j] = upper[i][j];
-      survivors[i] |= uint64_t(bits) << first;
-    }
-  }
-
-  append(batch, survivors, query, row, [&](int i, int j) { return saved[i][kRows == 1 ? 0 : j]; });
-}
-
+// `never_survives` for a row that the filter leaves out.
 template <int kQueries, int kRows, class Query, class Row, class Terms, class Product>
 SS_DEVICE void select(const Batch& batch, Query query, Row row, Terms terms, Product product) {
-  const auto own = [&](int i, int first, uint32_t bits) {
-    for (uint32_t left = batch.own ? bits : 0; left; left &= left - 1) {
-      const int j = __ffsll(static_cast<long long>(left)) - 1;
-      if (!batch.own_admits(lesser(query(i), batch.count - 1), row(first + j))) bits ^= 1u << j;
+  static_assert(kRows <= 32);
+  const Cutoffs<kQueries> cutoffs(batch, query);
+  float upper[kQueries][kRows];
+  bool any = false;
+  SS_UNROLL for (int j = 0; j < kRows; ++j) {
+    const RowTerms row_terms = terms(j);
+    SS_UNROLL for (int i = 0; i < kQueries; ++i) {
+      upper[i][j] = upper_bound(float(product(i, j)), cutoffs.factors[i], row_terms);
+      any |= !(upper[i][j] < cutoffs.values[i]);
     }
-    return bits;
-  };
-  select<kQueries, kRows>(batch, Cutoffs<kQueries>(batch, query), query, row, terms, product, own);
+  }
+  if (__builtin_expect(!any, 1)) return;
+  uint32_t survivors[kQueries] = {};
+  SS_UNROLL for (int i = 0; i < kQueries; ++i) {
+    SS_UNROLL for (int j = 0; j < kRows; ++j) survivors[i] |= uint32_t(!(upper[i][j] < cutoffs.values[i])) << j;
+    for (uint32_t left = batch.own ? survivors[i] : 0; left; left &= left - 1) {
+      const int j = __ffsll(static_cast<long long>(left)) - 1;
+      if (!batch.own_admits(lesser(query(i), batch.count - 1), row(j))) survivors[i] ^= 1u << j;
+    }
+  }
+  append<kRows>(batch, survivors, query, row, [&](int i, int j) { return upper[i][j]; });
 }
 
 // The same for a float32 scan, whose products may be NaN even in a row that is left out, and which also serves

@@ -9,6 +9,7 @@ namespace {
 constexpr double kFirstPairs = 1 << 19, kHitsPerStage = 1 << 15;
 // About as many elements as are rescored in the time of a round's three launches.
 constexpr double kElementsPerRound = 1 << 24;
+constexpr double kSampleTime = 900e3;  // for each multiprocessor
 constexpr double kLeastGrowth = 6, kMostGrowth = 80;
 // A group's rows resemble each other, so where one survives, many do.
 constexpr double kRowsPerGroup = 64;
@@ -27,9 +28,9 @@ double first_rows(const Batch& batch, double rows_that_fit) {
 
 // The fewest stages of equal growth that reach the end, at a growth whose candidates are affordable.
 double later_rows(const Batch& batch, double seen, double rows_left) {
-  const double by_time = kHitsPerStage / (batch.k * batch.count * clump(batch));
+  const double by_time = greater(kHitsPerStage / (batch.k * batch.count * clump(batch)), 8.0);
   const double by_room = batch.capacity / (2 * survivors_per_hit(batch) * batch.k);
-  const double growth = std::clamp(lesser(by_time, by_room), kLeastGrowth, kMostGrowth), to_go = 1 + rows_left / seen;
+  const double growth = getenv("X_G") ? (batch.count > 64 ? 4.0 : 2.9) : std::clamp(lesser(by_time, by_room), kLeastGrowth, kMostGrowth), to_go = 1 + rows_left / seen;
   return seen * (std::pow(to_go, 1 / std::ceil(std::log(to_go) / std::log(growth))) - 1);
 }
 
@@ -40,6 +41,13 @@ int64_t wanted_candidates(int64_t k, bool grouped) { return grouped ? 16384 + 10
 int tiles_that_fit(const Batch& batch, const Part& part, int tiles_left) {
   return batch.capacity >= uint32_t(part.segment.count) ? tiles_left
                                                         : lesser<int>(tiles_left, batch.capacity / kTileRows);
+}
+
+int tiles_to_sample(const Call& call, const Batch& batch, const Part& part) {
+  // The rows are scanned again, so it is worth about a stage's launches. Few of the best k should share a leader.
+  const double all = part.segment.count, by_time = kSampleTime * call.workspace.info.multiprocessors / row_time(batch.pitch + 200, batch.count);
+  const double rows = greater(lesser(all / 16, by_time), 4.0 * kRowsPerLeader * batch.k);
+  return 3 * rows <= all && rows <= 2 * by_time && rows <= kRowsPerLeader / 2 * batch.capacity ? int(std::ceil(rows / kTileRows)) : 0;
 }
 
 int tiles_for_best(const Batch& batch, const Part& part, int tiles_left, double seen) {

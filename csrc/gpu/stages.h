@@ -9,11 +9,18 @@
 
 namespace simsearch::gpu {
 
+// Times that are not in nanoseconds are in bytes read. A scan reads a row in the time that it multiplies so many.
+constexpr double kQueriesPerRead = 250;
+inline double row_time(double bytes, int queries) { return bytes * greater(1.0, queries / kQueriesPerRead); }
+
 // The candidates that a query should have room for.
 int64_t wanted_candidates(int64_t k, bool grouped);
 
 // The most tiles that cannot overflow a query's room, even if every row survives.
 int tiles_that_fit(const Batch& batch, const Part& part, int tiles_left);
+
+// The tiles for Kernel::sample to give the best k their first thresholds from, or 0 where that would not pay.
+int tiles_to_sample(const Call& call, const Batch& batch, const Part& part);
 
 // The next stage of a search for the best k, after `seen` rows that passed the filter.
 int tiles_for_best(const Batch& batch, const Part& part, int tiles_left, double seen);

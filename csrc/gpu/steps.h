@@ -73,6 +73,8 @@ struct Answers {
 // Moves the rescored candidates into the best k, raises the cutoffs, and drops the candidates that are beaten. Given
 // `answers`, it goes on to write them.
 void merge(Call& call, Batch& batch, const Segment& segment, const Answers& answers = {});
+// Takes the thresholds from the rescored candidates, and forgets every row.
+void keep_only_thresholds(Call& call, const Batch& batch, const Segment& segment);
 void report_outcomes(Call& call, const Batch& batch, Outcome* outcomes);
 // Keeps only the rescored candidates that reach the threshold.
 void keep_in_range(Call& call, const Batch& batch);
@@ -89,8 +91,9 @@ void thin_groups(Call& call, const Batch& batch, const Segment& segment);
 
 // rescore.cu
 
-// Rescores the candidates that reach their cutoff and, unless `all`, their bar.
-void rescore(Call& call, const Batch& batch, const Segment& segment, bool all);
+// Rescores the candidates that reach their cutoff and, unless `all`, their bar. Given a trust, it tests them in
+// float32 first, so that only those that can still make the result reach float64, which most cards are slow at.
+void rescore(Call& call, const Batch& batch, const Segment& segment, bool all, const Trust* in_float32);
 // Gives canonical scores to the pairs that a float32 scan of this many rows could not estimate.
 void mend_matrix(Call& call, const Batch& batch, const Segment& segment, int rows);
 // Cosines of row i with row i. A pair with a bad first row gets -infinity, and one with a bad second row +infinity.

@@ -44,7 +44,26 @@ const DeviceHead& Sweep::head() {
   return view;
 }
 
+int Sweep::seed_by_leaders(const Part& part) {
+  const int tiles = sketch && search.kernel.sample ? tiles_to_sample(call, batch, part) : 0;
+  if (tiles == 0) return 0;
+  const Segment& segment = part.segment;
+  const int all_tiles = int(ceil_div(segment.count, kTileRows));
+  const Stage stage{0, tiles, all_tiles, int(scattering_stride(all_tiles))};
+  const double rows = double(part.passing) * tiles / all_tiles;
+  const bool by_head = !head_use.is_coarse() && head_use.pays(part, rows, batch.k / rows);
+  if (!(by_head ? search.kernel.sample({call, batch.projected(head()), segment.with(head().fine), stage})
+                : search.kernel.sample({call, batch, segment, stage}))) {
+    return 0;
+  }
+  set_bars(call, batch, segment, 1, by_head);
+  rescore(part, false);
+  keep_only_thresholds(call, batch, segment);
+  return tiles * kTileRows;
+}
+
 int Sweep::seed(const Part& part) {
+  if (const int rows = seed_by_leaders(part)) return rows;
   const double rows = head_use.rows_to_seed(part) * part.segment.count / part.passing;
   return rows ? seed_thresholds(call, batch, part.segment, head(), rows)
               : seed_thresholds(call, batch, part.segment, sketch);
@@ -74,7 +93,7 @@ void Sweep::sharpen(const Part& part, double hit_share) {
 }
 
 void Sweep::rescore(const Part& part, bool all) {
-  if (part.segment.vectors.data) return gpu::rescore(call, batch, part.segment, all);
+  if (part.segment.vectors.data) return gpu::rescore(call, batch, part.segment, all, all && sketch ? &search.corpus.trust : nullptr);
   on_host_.rescore(call, search.corpus, batch, part.slots, all);
 }
 

@@ -46,6 +46,7 @@ class Sweep {
 
  private:
   void scan(const Segment& segment, Stage stage, bool by_head);
+  int seed_by_leaders(const Part& part);
   // Projects the queries on it, the first time.
   const DeviceHead& head();
 
