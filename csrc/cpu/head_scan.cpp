@@ -10,7 +10,10 @@ namespace {
 // Rough multiply-adds a nanosecond, in projecting queries.
 constexpr double kProjectionRate = 15;
 
-double survivor_nanoseconds(int64_t dim) { return 20 + dim / 16.0; }
+// The shares of the two margins that a row is unlikely to need. A near neighbour's tail leans towards the query's.
+constexpr float kUnlikelyCoding = 0.9f, kUnlikelyTail = 0.6f;
+
+double survivor_nanoseconds(int64_t dim) { return 20 + dim / 10.0; }
 
 Scanner plain_only(Scanner scanner) {
   scanner.few = INT_MAX;
@@ -35,10 +38,12 @@ double HeadQueries::saved_nanoseconds(const Search& search, int64_t rows, int qu
   return saved - queries * dim * columns / kProjectionRate / rows;
 }
 
-HeadScan::HeadScan(const Search& search, const HeadQueries& packed, const Queries& queries, Results& results)
+HeadScan::HeadScan(const Search& search, const HeadQueries& packed, const Queries& queries, Results& results,
+                   PassOn pass_on)
     : search_(search),
       packed_(packed),
       queries_(queries),
+      pass_on_(std::move(pass_on)),
       cutoffs_(search.corpus.metric, packed.projected, queries.count(), results, search.groups) {
   packed.projected.describe(scan_);
   packed.plain.describe(plain_);
@@ -52,20 +57,52 @@ HeadScan::HeadScan(const Search& search, const HeadQueries& packed, const Querie
 bool HeadScan::scan(Block& block) {
   for (int query = 0; query < queries_.count(); ++query) cutoffs_.refresh(query);
   block_ = &block;
-  survivors_.clear();
-  most_ = size_t(packed_.affordable * block.rows());
+  promising_.clear();
+  doubtful_.clear();
+  room_ = int64_t(packed_.affordable * block.rows());
   block.as_head(search_.head, scan_);
   const Scanner& scanner = *search_.kernel.sketch;
   scan_block(scan_.panel == 1 ? scanner.scan_coarse : scanner.scan, scan_, queries_.count(), search_.team);
-  return survivors_.size() <= most_;
+  if (room_ < 0) return false;
+  test_by_sketch(promising_);
+  for (const Pair& pair : doubtful_)
+    postponed_.add(pair, cutoffs_, [this](const auto& pairs) { test_by_sketch(pairs); });
+  return true;
 }
 
-void HeadScan::note(const Scan& scan, int query, int row, float) {
+void HeadScan::finish() {
+  postponed_.finish(cutoffs_, [this](const auto& pairs) { test_by_sketch(pairs); });
+}
+
+void HeadScan::note(const Scan& scan, int query, int row, float upper) {
   HeadScan& self = *static_cast<HeadScan*>(scan.owner);
-  if (row >= scan.rows || query >= self.queries_.count() || self.survivors_.size() > self.most_) return;
-  if (!self.search_.own.admits(self.queries_.number(query), self.block_->slot(row))) return;
-  self.survivors_.push_back({query, row});
-  if (self.survivors_.size() > self.most_) self.cutoffs_.shut();
+  if (row >= scan.rows || query >= self.queries_.count() || self.room_ < 0) return;
+  const int64_t slot = self.block_->slot(row);
+  if (!self.search_.own.admits(self.queries_.number(query), slot)) return;
+  const RowTerms& terms = scan.terms[row];
+  const float unlikely = kUnlikelyCoding * scan.factors.residual[query] * residual_norm(terms) +
+                         kUnlikelyTail * scan.factors.length[query] * coded_norm(terms);
+  (upper - unlikely < scan.cutoffs[query] ? self.doubtful_ : self.promising_).push_back({upper, query, slot});
+  if (--self.room_ < 0) self.cutoffs_.shut();
+}
+
+void HeadScan::test_by_sketch(const std::vector<Pair>& pairs) const {
+  constexpr size_t kAhead = 4;
+  const Sketch& sketch = search_.corpus.sketch;
+  for (size_t i = 0; i < pairs.size() + kAhead; ++i) {
+    if (i < pairs.size()) {
+      const HostSketch next = sketch.from(pairs[i].slot);
+      __builtin_prefetch(next.terms);
+      for (int64_t j = 0; j < next.pitch; j += 64) __builtin_prefetch(next.codes + j);
+    }
+    if (i < kAhead) continue;
+    const auto [_, query, slot] = pairs[i - kAhead];
+    const HostSketch stored = sketch.from(slot);
+    const QueryFactors<float>& factors = packed_.plain.terms(query).factors;
+    const float product = float(search_.kernel.sketch->multiply(plain_, query, stored.codes));
+    pass_on_({upper_bound(product, factors, *stored.terms), query, slot}, coding_margin(factors, *stored.terms));
+    if (i % 4096 == 0) search_.team.poll();
+  }
 }
 
 }  // namespace simsearch::cpu

@@ -1,11 +1,11 @@
 // One thread's scans of the head. What survives meets the sketch's own bound, a pair at a time.
 #pragma once
 
-#include <vector>
+#include <functional>
 
 #include "block.h"
-#include "rescore.h"
 #include "search.h"
+#include "waiting.h"
 
 namespace simsearch::cpu {
 
@@ -23,51 +23,31 @@ struct HeadQueries {
 
 class HeadScan {
  public:
-  HeadScan(const Search& search, const HeadQueries& packed, const Queries& queries, Results& results);
+  // Takes a pair with the sketch's bound, and the part of that which allows for coding.
+  using PassOn = std::function<void(const Pair&, float margin)>;
+
+  HeadScan(const Search& search, const HeadQueries& packed, const Queries& queries, Results& results, PassOn pass_on);
 
   // Returns false, and has found nothing, if so much survives that a scan of the sketch is quicker.
   bool scan(Block& block);
-
-  // Calls keep(query, row, upper, margin) with the sketch's bound for each pair that survived, and the part of that
-  // which allows for coding.
-  template <class Keep>
-  void for_each_survivor(const Block& block, Keep keep) const;
+  // Passes on the pairs that were postponed.
+  void finish();
 
  private:
-  struct Pair {
-    int query, row;
-  };
-
   static void note(const Scan& scan, int query, int row, float upper);
+  void test_by_sketch(const std::vector<Pair>& pairs) const;
 
   const Search& search_;
   const HeadQueries& packed_;
   const Queries& queries_;
+  PassOn pass_on_;
   Cutoffs cutoffs_;
   Buffer<char> scratch_;
   Scan scan_{}, plain_{};
   const Block* block_ = nullptr;
-  std::vector<Pair> survivors_;
-  size_t most_ = 0;
+  std::vector<Pair> promising_, doubtful_;  // of this block
+  int64_t room_ = 0;                        // for more of those
+  Waiting postponed_{search_.team.threads()};
 };
-
-template <class Keep>
-void HeadScan::for_each_survivor(const Block& block, Keep keep) const {
-  constexpr size_t kAhead = 4;
-  const Sketch& sketch = search_.corpus.sketch;
-  for (size_t i = 0; i < survivors_.size() + kAhead; ++i) {
-    if (i < survivors_.size()) {
-      const HostSketch next = sketch.from(block.slot(survivors_[i].row));
-      __builtin_prefetch(next.terms);
-      for (int64_t j = 0; j < next.pitch; j += 64) __builtin_prefetch(next.codes + j);
-    }
-    if (i < kAhead) continue;
-    const auto [query, row] = survivors_[i - kAhead];
-    const HostSketch stored = sketch.from(block.slot(row));
-    const QueryFactors<float>& factors = packed_.plain.terms(query).factors;
-    const float product = float(search_.kernel.sketch->multiply(plain_, query, stored.codes));
-    keep(query, row, upper_bound(product, factors, *stored.terms), coding_margin(factors, *stored.terms));
-  }
-}
 
 }  // namespace simsearch::cpu

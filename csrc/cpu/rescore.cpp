@@ -3,8 +3,7 @@
 namespace simsearch::cpu {
 namespace {
 
-constexpr size_t kPostponedPairs = 1 << 21;  // 32 MB, over all threads
-constexpr int64_t kCachedValues = 1 << 18;   // a corpus this small gains nothing from prefetching
+constexpr int64_t kCachedValues = 1 << 18;  // a corpus this small gains nothing from prefetching
 
 void prefetch(const Rows& row) {
   if (!row.dense()) return;
@@ -27,30 +26,20 @@ void Rescorer::rescore(int query, int64_t slot) {
   }
 }
 
-void Rescorer::postpone(int query, int64_t slot, float upper, Cutoffs& cutoffs) {
-  if (postponed_.size() == postponed_.capacity()) {
-    drop_beaten(cutoffs);
-    if (2 * postponed_.size() >= postponed_.capacity()) {
-      const size_t larger = greater<size_t>(64, 2 * postponed_.capacity());
-      larger <= greater<size_t>(4096, kPostponedPairs / team_.threads()) ? postponed_.reserve(larger) : finish(cutoffs);
-    }
+void Rescorer::rescore_all(const std::vector<Pair>& pairs) {
+  for (size_t i = 0; i < pairs.size(); ++i) {
+    if (i + 1 < pairs.size() && corpus_.count * corpus_.dim > kCachedValues)
+      prefetch(corpus_.lone_vector(pairs[i + 1].slot));
+    rescore(pairs[i].query, pairs[i].slot);
   }
-  postponed_.push_back({upper, query, slot});
 }
 
-void Rescorer::drop_beaten(Cutoffs& cutoffs) {
-  const auto beaten = [&](const Pair& pair) { return pair.upper < cutoffs.of(pair.query, pair.slot, pair.upper); };
-  postponed_.erase(std::remove_if(postponed_.begin(), postponed_.end(), beaten), postponed_.end());
+void Rescorer::postpone(const Pair& pair, Cutoffs& cutoffs) {
+  postponed_.add(pair, cutoffs, [this](const auto& pairs) { rescore_all(pairs); });
 }
 
 void Rescorer::finish(Cutoffs& cutoffs) {
-  drop_beaten(cutoffs);
-  for (size_t i = 0; i < postponed_.size(); ++i) {
-    if (i + 1 < postponed_.size() && corpus_.count * corpus_.dim > kCachedValues)
-      prefetch(corpus_.lone_vector(postponed_[i + 1].slot));
-    rescore(postponed_[i].query, postponed_[i].slot);
-  }
-  postponed_.clear();
+  postponed_.finish(cutoffs, [this](const auto& pairs) { rescore_all(pairs); });
 }
 
 }  // namespace simsearch::cpu

@@ -46,9 +46,9 @@ SS_INLINE double fold(Doubles (&s)[kSumVectors]) {
   return lanes[0];
 }
 
-enum class Pair { none, product, difference };
+enum class Pairing { none, product, difference };
 
-template <Pair kPair>
+template <Pairing kPair>
 SS_INLINE Sums canonical(const float* query, const float* row, int64_t dim) {
   // The last, short round is padded with zeros, which change no sum.
   const int64_t whole = dim / kPartialSums * kPartialSums;
@@ -66,8 +66,8 @@ SS_INLINE Sums canonical(const float* query, const float* row, int64_t dim) {
       SS_UNROLL for (int i = 0; i < 4; ++i) {
         const Doubles a = load_widened(q + (part + i) * kDoubles), b = load_widened(x + (part + i) * kDoubles);
         square[i] += b * b;
-        if (kPair == Pair::product) pair[i] += a * b;
-        if (kPair == Pair::difference) pair[i] = fused(a - b, a - b, pair[i]);
+        if (kPair == Pairing::product) pair[i] += a * b;
+        if (kPair == Pairing::difference) pair[i] = fused(a - b, a - b, pair[i]);
       }
     };
     for (int64_t j = 0; j < whole; j += kPartialSums) add(query + j, row + j);
@@ -78,11 +78,11 @@ SS_INLINE Sums canonical(const float* query, const float* row, int64_t dim) {
 }
 
 Sums canonical_sums(Metric metric, const float* query, const float* row, int64_t dim) {
-  return metric == Metric::l2 ? canonical<Pair::difference>(query, row, dim)
-                              : canonical<Pair::product>(query, row, dim);
+  return metric == Metric::l2 ? canonical<Pairing::difference>(query, row, dim)
+                              : canonical<Pairing::product>(query, row, dim);
 }
 
-double square(const float* row, int64_t dim) { return canonical<Pair::none>(row, row, dim).square; }
+double square(const float* row, int64_t dim) { return canonical<Pairing::none>(row, row, dim).square; }
 
 float subtract_centre(const float* row, const float* centre, Centring centring, int64_t dim, float* v) {
   // Magnitudes are compared as integers, which the compiler may vectorise.

@@ -58,6 +58,7 @@ class Worker {
       }
       search_.team.give_way();
     }
+    if (head_) head_->finish();
     if (coded_) rescorer_.finish(coded_->cutoffs);
   }
 
@@ -127,14 +128,13 @@ class Worker {
   bool scan_head() {
     if (!batch_.head_ || !(has_scanned_ || search_.head.forced)) return false;
     if (head_rests_.resting()) return head_rests_.pass(), false;
-    if (!head_) head_.emplace(search_, *batch_.head_, batch_.queries_, batch_.results_);
+    if (!head_) {
+      head_.emplace(search_, *batch_.head_, batch_.queries_, batch_.results_,
+                    [this](const Pair& pair, float margin) { consider(*coded_, pair, margin); });
+    }
     const bool pruned = head_->scan(block_);
     head_rests_.note(!pruned);
-    if (!pruned) return false;
-    head_->for_each_survivor(block_, [&](int query, int row, float upper, float margin) {
-      consider(*coded_, query, block_.slot(row), upper, margin);
-    });
-    return true;
+    return pruned;
   }
 
   static void keep(const Scan& scan, int query, int row, float upper) {
@@ -143,15 +143,16 @@ class Worker {
     Pass& pass = *self.pass_;
     const int64_t slot = self.block_.slot(row);
     if (!self.search_.own.admits(self.batch_.queries_.number(query), slot)) return;
-    self.consider(pass, query, slot, upper, coding_margin(pass.packed.terms(query).factors, scan.terms[row]));
+    self.consider(pass, {upper, query, slot}, coding_margin(pass.packed.terms(query).factors, scan.terms[row]));
   }
 
-  void consider(Pass& pass, int query, int64_t slot, float upper, float margin) {
+  void consider(Pass& pass, const Pair& pair, float margin) {
+    const auto [upper, query, slot] = pair;
     const float cutoff = pass.cutoffs.of(query, slot, upper);
     if (upper < cutoff) return;
     ++kept_;
     if (upper - margin < cutoff) {
-      rescorer_.postpone(query, slot, upper, pass.cutoffs);
+      rescorer_.postpone(pair, pass.cutoffs);
     } else {
       rescorer_.rescore(query, slot);
       pass.cutoffs.refresh(query);

@@ -5,6 +5,7 @@
 
 #include "head_scan.h"
 #include "parties.h"
+#include "rescore.h"
 
 namespace simsearch::cpu {
 

@@ -3,6 +3,7 @@
 // A block takes 128 queries by 256 rows at a time. One thread keeps four slices of 128 bytes in flight. Two warpgroups
 // each multiply 64 of the queries and select from their registers, while the next tile's slices arrive. With no more
 // than 64 queries they take tiles in turn, so that the slices keep coming while one of them selects.
+#include "../gpu/chain.h"
 #include "ptx.h"
 #include "scans.h"
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
@@ -50,9 +51,9 @@ SS_DEVICE void multiply(int (&sums)[128], uint64_t a, uint64_t b, int bytes, boo
 #endif
 
 template <bool kInTurn, bool kOwnFilters>
-__global__ void __launch_bounds__(kThreads, 1)
-    wgmma_kernel(const __grid_constant__ CUtensorMap query_map, const __grid_constant__ CUtensorMap row_map,
-                 Batch batch, Segment segment, Stage stage, bool sampling) {
+__global__ void __launch_bounds__(kThreads, 1) wgmma_kernel(Chain chain, const __grid_constant__ CUtensorMap query_map,
+                                                            const __grid_constant__ CUtensorMap row_map, Batch batch,
+                                                            Segment segment, Stage stage, bool sampling) {
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
   extern __shared__ char dynamic[];
   __shared__ ptx::Barrier full[kDepth], empty[kDepth], multiplied[kGroups], filled[kScreens], used[kScreens];
@@ -76,6 +77,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     ptx::publish_barriers();
   }
   __syncthreads();
+  chain.wait();
 
   Turn turn;
   if (group == kGroups) {
@@ -109,7 +111,8 @@ __global__ void __launch_bounds__(kThreads, 1)
       for (int step = 0; step < steps; ++step, turn.skip(1)) {
         const Slice& slice = slices[turn.slice];
         full[turn.slice].wait(turn.phase);
-        multiply(sums, ptx::descriptor(slice.queries[half]), ptx::descriptor(slice.rows), pitch - step * kSliceBytes, step > 0);
+        multiply(sums, ptx::descriptor(slice.queries[half]), ptx::descriptor(slice.rows), pitch - step * kSliceBytes,
+                 step > 0);
         ptx::wgmma_wait<1>();
         if (step > 0 && lane() == 0) empty[previous].arrive();
         previous = turn.slice;
@@ -160,11 +163,10 @@ void run(const ScanWork& work, bool sampling) {
   const int64_t tiles = ceil_div(batch.count, kTileQueries) * work.stage.tiles;
   const int blocks = int(lesser<int64_t>(tiles, work.call.workspace.info.multiprocessors));
   const bool in_turn = batch.count <= kGroupQueries;
-  kVariants[2 * in_turn + (batch.own != nullptr)]<<<blocks, kThreads, kDynamicBytes, work.call.stream>>>(
-      map_codes(batch.codes, batch.count, batch.pitch, in_turn ? kGroupQueries : kTileQueries),
-      map_codes(work.segment.sketch.codes, work.segment.count, batch.pitch, kTileRows), batch, work.segment,
-      work.stage, sampling);
-  check_launch();
+  launch_chained(work.call, kVariants[2 * in_turn + (batch.own != nullptr)], blocks, kThreads, kDynamicBytes,
+                 map_codes(batch.codes, batch.count, batch.pitch, in_turn ? kGroupQueries : kTileQueries),
+                 map_codes(work.segment.sketch.codes, work.segment.count, batch.pitch, kTileRows), batch, work.segment,
+                 work.stage, sampling);
 }
 
 }  // namespace

@@ -38,7 +38,8 @@ struct Screen {
 
   // It ranks one query's rows about as their bounds do, and is -infinity for one that never survives.
   static SS_DEVICE float promise(int product, const Side& query, const Side& row) {
-    return __fdividef(fmaf(float(product), __fdividef(kLeastQueryStep, query.inverse) * kLeastRowStep, row.offset), row.inverse);
+    return __fdividef(fmaf(float(product), __fdividef(kLeastQueryStep, query.inverse) * kLeastRowStep, row.offset),
+                      row.inverse);
   }
 
   // By one warp.
@@ -65,7 +66,8 @@ struct Screen {
     SS_UNROLL for (int i = 0; i < kTileRows / 32; ++i) {
       const RowTerms row = own_rows[i];
       const float norms[3] = {residual_norm(row), coded_norm(row), row.weight};
-      const float rest = mean.v[0] * norms[0] + mean.v[1] * norms[1] + (mean.v[3] * row.weight + mean.v[2]) * row.weight;
+      const float rest =
+          mean.v[0] * norms[0] + mean.v[1] * norms[1] + (mean.v[3] * row.weight + mean.v[2]) * row.weight;
       const float inverse = __fdividef(kLeastRowStep, fmaxf(row.step, kLeastRowStep));
       rows[32 * i + lane()] = {inverse, (row.constant * (1 + copysignf(kSlack, row.constant)) + rest) * inverse};
       if (fabsf(row.constant) == kInfinity) continue;
@@ -91,7 +93,8 @@ struct Screen {
       // A query with no step to speak of passes every row, unless it is closed to all.
       const bool coded = steps[i] >= kLeastQueryStep;
       const float inverse = coded ? __fdividef(kLeastQueryStep, steps[i]) : 1;
-      const float cutoff = coded || cutoffs[i] == kInfinity ? cutoffs[i] * (1 - copysignf(kSlack, cutoffs[i])) - taken : -kInfinity;
+      const float cutoff =
+          coded || cutoffs[i] == kInfinity ? cutoffs[i] * (1 - copysignf(kSlack, cutoffs[i])) - taken : -kInfinity;
       queries[32 * i + lane()] = {inverse, fminf(fmaxf(cutoff, -FLT_MAX), FLT_MAX) * inverse};
     }
   }

@@ -16,12 +16,14 @@ template <class TileScreen, bool kOwnFilters>
 class QueryPair {
  public:
   // `first` is the warp's first query, among the tile's.
-  SS_DEVICE QueryPair(const Batch& batch, const TileScreen& tile, int first) : first_(tile.first_query + first + lane() / 4) {
+  SS_DEVICE QueryPair(const Batch& batch, const TileScreen& tile, int first)
+      : first_(tile.first_query + first + lane() / 4) {
     SS_UNROLL for (int i = 0; i < 2; ++i) {
       side[i] = tile.queries[first + lane() / 4 + 8 * i];
       if (!kOwnFilters) continue;
       const uint32_t* mask = batch.own[lesser(number(i), batch.count - 1)] + (batch.own_first + tile.first_row) / 32;
-      SS_UNROLL for (int half = 0; half < 2; ++half) own_[i][half] = reinterpret_cast<const Four<uint32_t>*>(mask)[half];
+      SS_UNROLL for (int half = 0; half < 2; ++half) own_[i][half] =
+          reinterpret_cast<const Four<uint32_t>*>(mask)[half];
     }
   }
 
@@ -57,7 +59,8 @@ class SurvivorQueue {
     SS_UNROLL for (int four = 0; four < 32; ++four) {
       const int i = four % 2, first = four / 2 * 4;
       bool any = false;
-      SS_UNROLL for (int j = first; j < first + 4; ++j) any |= TileScreen::passes(sums[sum_of(i, j)], queries.side[i], tile.rows[tile_row(j)]);
+      SS_UNROLL for (int j = first; j < first + 4; ++j) any |=
+          TileScreen::passes(sums[sum_of(i, j)], queries.side[i], tile.rows[tile_row(j)]);
       if (any && queries.admits(i, first, 4)) passed |= 1u << four;
     }
     for (uint32_t left = __reduce_or_sync(~0u, passed); left;) {
@@ -96,10 +99,12 @@ class SurvivorQueue {
   static SS_DEVICE Four<int> pick(const int (&sums)[128], int four) {
     if constexpr (kCount == 1) {
       Four<int> products;
-      SS_UNROLL for (int j = 0; j < 4; ++j) asm volatile("mov.b32 %0, %1;" : "=r"(products.v[j]) : "r"(sums[sum_of(kFirst % 2, kFirst / 2 * 4 + j)]));
+      SS_UNROLL for (int j = 0; j < 4; ++j) asm volatile("mov.b32 %0, %1;" : "=r"(products.v[j]) :
+                                                         "r"(sums[sum_of(kFirst % 2, kFirst / 2 * 4 + j)]));
       return products;
     } else {
-      return four < kFirst + kCount / 2 ? pick<kFirst, kCount / 2>(sums, four) : pick<kFirst + kCount / 2, kCount / 2>(sums, four);
+      return four < kFirst + kCount / 2 ? pick<kFirst, kCount / 2>(sums, four)
+                                        : pick<kFirst + kCount / 2, kCount / 2>(sums, four);
     }
   }
 
@@ -109,7 +114,8 @@ class SurvivorQueue {
 
 // Makes a candidate of each query's most promising row, with a value that only ranks it.
 template <class TileScreen, class Queries>
-SS_DEVICE void take_leaders(const Batch& batch, const int (&sums)[128], const TileScreen& tile, const Queries& queries) {
+SS_DEVICE void take_leaders(const Batch& batch, const int (&sums)[128], const TileScreen& tile,
+                            const Queries& queries) {
   float best[2] = {-kInfinity, -kInfinity};
   int rows[2] = {};
   SS_UNROLL for (int j = 0; j < 64; ++j) {

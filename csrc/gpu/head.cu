@@ -1,5 +1,6 @@
 // Coding rows and queries for a head (see ../head.h), and giving what survives it the sketch's own bound.
-#include "operands.h"
+#include "chain.h"
+#include "sketch_product.h"
 #include "steps.h"
 #include "trace.h"
 
@@ -8,7 +9,7 @@ namespace {
 
 // A block projects kVectors vectors on kHeadMultiple columns. Its threads split the dimension into kRuns.
 constexpr int kVectors = 8, kQuads = kHeadMultiple / 4, kRuns = kBlock / kQuads;
-static_assert(kVectors * kHeadMultiple == kBlock);
+static_assert(kVectors * kHeadMultiple == kBlock && kVectors == kQuads);
 
 // These two say where vectors come from, in units of their sketch's step, and where their codes go.
 struct RowsToCode {
@@ -30,14 +31,14 @@ struct RowsToCode {
   SS_DEVICE int64_t slot(int i) const { return list ? list[i] : first + i; }
   SS_DEVICE Vector vector(int i) const { return {reinterpret_cast<const uint32_t*>(sketch.codes_of(slot(i)))}; }
   SS_DEVICE void put_codes(int i, int pair, uint32_t left, uint32_t right) const {
-    reinterpret_cast<uint32_t*>(head.coarse.codes_of(slot(i)))[pair] = CoarseOperands::pack(left, right);
+    head.coarse_words(slot(i), pair / 4)[pair % 4] = DeviceHead::pack(left, right);
     if (!head.fine) return;
     uint32_t* words = reinterpret_cast<uint32_t*>(head.fine.codes_of(slot(i))) + 2 * pair;
     words[0] = left, words[1] = right;
   }
   SS_DEVICE void put_terms(int i, const Projection& found) const {
     const RowTerms terms = head_row_terms(sketch.terms[slot(i)], found, dim, head.columns, trust);
-    head.coarse.terms[slot(i)] = terms;
+    head.coarse_terms[slot(i)] = terms;
     if (head.fine) head.fine.terms[slot(i)] = fine_terms(terms);
   }
 };
@@ -77,17 +78,12 @@ struct QueriesToCode {
 
 // By one wave.
 template <class Vectors>
-SS_DEVICE void code_projection(const Vectors& vectors, int i, const float* projected) {
+SS_DEVICE void code_projection(const Vectors& vectors, int i, float square, const float* projected) {
   const int columns = vectors.head.columns;
-  const auto vector = vectors.vector(i);
-  float square = 0, largest = 0;
-  SS_UNROLL_BY(3) for (int chunk = lane(); 4 * chunk < vectors.dim; chunk += kWave) {
-    const Four<float> z = vector.four(chunk);
-    SS_UNROLL for (int j = 0; j < 4; ++j) square = fmaf(z.v[j], z.v[j], square);
-  }
-  SS_UNROLL_BY(4)
+  float largest = 0;
+  SS_UNROLL_BY(6)
   for (int j = lane(); j < columns; j += kWave) largest = fmaxf(largest, fabsf(read_fresh(projected + j)));
-  Projection found{lane_sum(square), code_step(lane_max(largest)), 0, 0, 0};
+  Projection found{square, code_step(lane_max(largest)), 0, 0, 0};
   const float inverse = found.step ? 1 / found.step : 0;
   for (int pair = lane(); 8 * pair < columns; pair += kWave) {
     uint32_t words[2] = {};
@@ -110,26 +106,31 @@ SS_DEVICE void code_projection(const Vectors& vectors, int i, const float* proje
 // Of the blocks that share some vectors, the last to finish codes them. It knows by `arrivals`, which start at zero.
 template <class Vectors>
 __global__ void __launch_bounds__(kBlock)
-    code_kernel(Vectors vectors, int count, float* projected, uint32_t* arrivals) {
+    code_kernel(Chain chain, Vectors vectors, int count, float* projected, uint32_t* arrivals) {
   __shared__ Four<float> partial[kRuns][kVectors][kQuads];
+  __shared__ float squares[kVectors][kRuns];
   __shared__ bool last;
   const int columns = vectors.head.columns, strips = columns / kHeadMultiple;
   const int group = blockIdx.x / strips, first = group * kVectors, first_column = blockIdx.x % strips * kHeadMultiple;
   const int quad = threadIdx.x % kQuads, run = threadIdx.x / kQuads;
   const Four<float>* basis = reinterpret_cast<const Four<float>*>(vectors.head.basis + first_column) + quad;
 
+  chain.wait();
   typename Vectors::Vector own[kVectors];
   SS_UNROLL for (int i = 0; i < kVectors; ++i) own[i] = vectors.vector(lesser(first + i, count - 1));
   Four<float> sums[kVectors] = {};
+  float square = 0;  // of the vector that has this thread's `quad` for its number
   SS_UNROLL_BY(3) for (int chunk = run; 4 * chunk < vectors.dim; chunk += kRuns) {
     Four<float> b[4];
     SS_UNROLL for (int j = 0; j < 4; ++j) b[j] = basis[(4 * chunk + j) * (columns / 4)];
     SS_UNROLL for (int i = 0; i < kVectors; ++i) {
       const Four<float> z = own[i].four(chunk);
+      if (i == quad) square = FloatOperands<FloatReader>::add_square(square, z);
       SS_UNROLL for (int j = 0; j < 16; ++j) sums[i].v[j % 4] = fmaf(z.v[j / 4], b[j / 4].v[j % 4], sums[i].v[j % 4]);
     }
   }
   SS_UNROLL for (int i = 0; i < kVectors; ++i) partial[run][i][quad] = sums[i];
+  squares[quad][run] = square;
   __syncthreads();
 
   const int vector = threadIdx.x / kHeadMultiple, column = threadIdx.x % kHeadMultiple;
@@ -143,36 +144,31 @@ __global__ void __launch_bounds__(kBlock)
   if (!last) return;
   __threadfence();
   for (int i = first + threadIdx.x / kWave; i < lesser(first + kVectors, count); i += kBlock / kWave)
-    code_projection(vectors, i, projected + int64_t(i) * columns);
+    code_projection(vectors, i, lane_sum<kRuns>(squares[i - first][lane() % kRuns]), projected + int64_t(i) * columns);
 }
 
 template <class Vectors>
 void code(Call& call, const Vectors& vectors, int count, float* projected, uint32_t* arrivals) {
-  launch(code_kernel<Vectors>, ceil_div(count, kVectors) * (vectors.head.columns / kHeadMultiple), kBlock, call.stream,
-         vectors, count, projected, arrivals);
+  launch_chained(call, code_kernel<Vectors>, ceil_div(count, kVectors) * (vectors.head.columns / kHeadMultiple), kBlock,
+                 0, vectors, count, projected, arrivals);
 }
 
-// Eight lanes take each candidate, and `shares` blocks a query's.
-__global__ void __launch_bounds__(kBlock) sharpen_kernel(Batch batch, Segment segment, int shares) {
-  constexpr int kLanes = 8, kAtOnce = kBlock / kLanes;
-  const int query = blockIdx.x / shares, member = threadIdx.x % kLanes, chunks = CodeOperands::chunks(batch);
+// `shares` blocks take a query's candidates.
+__global__ void __launch_bounds__(kBlock) sharpen_kernel(Chain chain, Batch batch, Segment segment, int shares) {
+  constexpr int kAtOnce = kBlock / kPairLanes;
+  const int query = blockIdx.x / shares;
+  chain.wait();
   const uint32_t count = batch.counts[query];
   if (count > batch.capacity) return;
   if (blockIdx.x % shares == 0 && threadIdx.x == 0) batch.states[query].past_head += count;
   Candidate* candidates = batch.candidates + int64_t(query) * batch.capacity;
-  const Four<int>* q = CodeOperands::query(batch, query);
   const QueryFactors<float> factors = batch.factors[query];
   for (uint32_t first = blockIdx.x % shares * kAtOnce; first < count; first += shares * kAtOnce) {
-    const uint32_t own = first + threadIdx.x / kLanes, row = candidates[lesser(own, count - 1)].row;
-    const char* codes = CodeOperands::row(segment, int(row));
+    const uint32_t own = first + threadIdx.x / kPairLanes, row = candidates[lesser(own, count - 1)].row;
     const RowTerms terms = segment.sketch.terms[row];
-    int sum = 0;
-    SS_UNROLL_BY(3) for (int chunk = member; chunk < chunks; chunk += kLanes) {
-      const Four<int> x = CodeOperands::load(segment, codes, chunk), y = q[chunk];
-      SS_UNROLL for (int w = 0; w < 4; ++w) sum = dot4(x.v[w], y.v[w], sum);
-    }
-    sum = lane_sum<kLanes>(sum);
-    if (member == 0 && own < count) candidates[own].value = upper_bound(float(sum), factors, terms);
+    int sum[1];
+    multiply_by_sketch(batch, segment, int(row), [&](int) { return query; }, sum);
+    if (lane() % kPairLanes == 0 && own < count) candidates[own].value = upper_bound(float(sum[0]), factors, terms);
   }
 }
 
@@ -206,7 +202,7 @@ void sharpen(Call& call, const Batch& batch, const Segment& segment) {
   const int shares =
       int(lesser<int64_t>(greater<int64_t>(8, ceil_div(16 * call.workspace.info.multiprocessors, batch.count)),
                           ceil_div(batch.capacity, 256)));
-  launch(sharpen_kernel, int64_t(batch.count) * shares, kBlock, call.stream, batch, segment, shares);
+  launch_chained(call, sharpen_kernel, int64_t(batch.count) * shares, kBlock, 0, batch, segment, shares);
 }
 
 }  // namespace simsearch::gpu

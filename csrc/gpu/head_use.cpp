@@ -10,7 +10,7 @@ namespace {
 constexpr double kProjectionTime = 150e3;  // for each multiprocessor
 constexpr double kScatteredRead = 1.5;     // times a row in a run
 constexpr double kCandidateTime = 120;
-constexpr double kHeadroom = 1.5;        // over the most candidates that a query has lately had
+constexpr double kHeadroom = 1.5;  // over the most candidates that a query has lately had
 // How quickly the figures follow one query, a batch, and the sweeps that leave the head alone, so that it is retried.
 constexpr float kWeightOfOne = 0.125f, kWeightOfBatch = 0.5f, kFading = 0.995f;
 
@@ -33,12 +33,13 @@ bool HeadUse::repays_projection(double saved_time) const {
   return saved_time > kProjectionTime * call_.workspace.info.multiprocessors + multiplying;
 }
 
-double HeadUse::rows_to_seed(const Part& part) const {
+double HeadUse::rows_to_sample(const Part& part) const {
   if (!usable(part) || !is_coarse()) return 0;
   // A larger sample takes longer to read, and lets fewer rows through.
   const double rows = part.passing, each = coarse_row_time(0), k = batch_.k;
   const double through = kScatteredRead * sketch_row_bytes(batch_.dim) * batch_.count * survival_->mean * k;
-  const double sample = lesser(rows / 4, std::sqrt(rows * through / each));
+  const double sample = lesser(rows / 4, greater(4.0 * kRowsPerLeader * k, std::sqrt(rows * through / each)));
+  if (sample < kRowsPerLeader * 2 * k) return 0;
   const double saved = rows * (sketch_row_bytes(batch_.dim) - coarse_row_time(k / sample)) - sample * each;
   return head_->forced() || repays_projection(saved) ? sample : 0;
 }
@@ -48,8 +49,7 @@ bool HeadUse::pays(const Part& part, double rows, double hit_share) const {
   double saved = sketch_row_bytes(batch_.dim) - coarse_row_time(hit_share);
   if (!is_coarse()) {
     const double surviving = lesser(1.0, survival_->mean * hit_share);
-    saved = row_time(batch_.pitch - head_->view().columns, batch_.count) -
-            batch_.count * surviving * kCandidateTime;
+    saved = row_time(batch_.pitch - head_->view().columns, batch_.count) - batch_.count * surviving * kCandidateTime;
     if (kHeadroom * rows * lesser(1.0, survival_->most * hit_share) > batch_.capacity) saved = 0;
   }
   // The stages grow, so a saving that starts now goes on to the end.
@@ -59,7 +59,11 @@ bool HeadUse::pays(const Part& part, double rows, double hit_share) const {
 bool HeadUse::choose(const Part& part, double rows, double hit_share) {
   if (!(in_last_stage_ = pays(part, rows, hit_share))) return false;
   in_any_stage_ = true;
-  is_coarse() ? hits_ += rows* hit_share* batch_.count : blunt_rows_ += rows;
+  if (is_coarse()) {
+    hits_ += rows * hit_share * batch_.count;
+  } else {
+    blunt_rows_ += rows;
+  }
   return true;
 }
 

@@ -16,8 +16,8 @@ class HeadUse {
   // Few queries scan coarse codes, and more scan whole ones, which leaves candidates with the head's bound.
   bool is_coarse() const { return batch_.count <= kMostCoarseQueries; }
 
-  // The rows of a sample that would give the best k their first thresholds by the head, or 0.
-  double rows_to_seed(const Part& part) const;
+  // The rows that pass in a sample of coarse codes that would give the best k their first thresholds, or 0.
+  double rows_to_sample(const Part& part) const;
 
   // For a stage of so many rows that pass.
   bool pays(const Part& part, double rows, double hit_share) const;
@@ -35,8 +35,6 @@ class HeadUse {
   void learn(const Outcome* outcomes) const;
 
  private:
-  static constexpr int kMostCoarseQueries = 4;
-
   bool usable(const Part& part) const;
   // Times are in bytes read.
   double coarse_row_time(double hit_share) const;

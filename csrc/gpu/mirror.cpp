@@ -121,11 +121,13 @@ void Mirror::read_sketch(Call& call, const Slots& slots, const DeviceSketch& to)
 HeadMirror::HeadMirror(Call& call, const float* basis, int64_t dim, int columns, bool whole, int64_t capacity,
                        bool forced)
     : forced_(forced) {
+  const int64_t rows = round_up(capacity, DeviceHead::kInterleaved);
   const auto place = [&](DeviceMemory& memory, int64_t bytes) {
-    return DeviceSketch::in(memory.reserve<char>(capacity * sketch_row_bytes(bytes)), capacity, bytes);
+    return DeviceSketch::in(memory.reserve<char>(rows * sketch_row_bytes(bytes)), rows, bytes);
   };
-  view_ = {basis_.reserve<float>(code_pitch(dim) * columns), columns, place(coarse_, columns / 2),
-           whole ? place(fine_, columns) : DeviceSketch{}};
+  const DeviceSketch coarse = place(coarse_, columns / 2);
+  view_ = {basis_.reserve<float>(code_pitch(dim) * columns), columns, reinterpret_cast<uint32_t*>(coarse.codes),
+           coarse.terms, whole ? place(fine_, columns) : DeviceSketch{}};
   std::vector<float> padded(basis, basis + dim * columns);
   padded.resize(code_pitch(dim) * columns);
   call.upload(basis_.get<float>(), padded.data(), padded.size() * sizeof(float));

@@ -66,17 +66,4 @@ struct CodeOperands {
   }
 };
 
-// A word of a head's coarse codes has the high four bits of two words of codes.
-struct CoarseOperands : CodeOperands {
-  static SS_DEVICE uint32_t pack(uint32_t left, uint32_t right) {
-    return (left & 0xf0f0f0f0) | (right >> 4 & 0x0f0f0f0f);
-  }
-  static SS_DEVICE int unpack(uint32_t word) { return int((word & 0xf0f0f0f0) | 0x01010101u * coarse_code(0)); }
-  static SS_DEVICE Four<int> load(const Segment&, const char* row, int chunk) {
-    const uint64_t both = reinterpret_cast<const uint64_t*>(row)[chunk];
-    const uint32_t first = uint32_t(both), second = uint32_t(both >> 32);
-    return {{unpack(first), unpack(first << 4), unpack(second), unpack(second << 4)}};
-  }
-};
-
 }  // namespace simsearch::gpu

@@ -3,27 +3,54 @@
 #include <utility>
 
 #include "candidates.h"
+#include "chain.h"
+#include "readers.h"
 #include "steps.h"
 #include "trace.h"
 
 namespace simsearch::gpu {
 namespace {
 
-__global__ void __launch_bounds__(kMaxThreads) set_bars_kernel(Batch batch, uint32_t expected) {
+// A value that k of the query's candidates reach, or a few more.
+SS_DEVICE float bar_for(const Batch& batch, uint32_t k) {
   const Candidate* candidates = own_candidates(batch);
-  const uint32_t count = own_count(batch), unfilled = uint32_t(batch.k) - batch.states[blockIdx.x].kept;
-  const uint32_t k = greater(expected, unfilled);
-  float bar = -kInfinity;
-  if (count > k && 4 * k <= blockDim.x) {
-    // The k-th largest of the threads' maxima is a little below the true one, and takes one pass.
-    uint32_t largest = 0;
-    SS_UNROLL_BY(4)
-    for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) largest = greater(largest, key_of(candidates[i].value));
-    bar = float_of(kth_largest(blockDim.x, k, [&](uint32_t) { return largest; }).key);
-  } else if (count > k) {
-    bar = float_of(kth_largest(count, k, [&](uint32_t i) { return key_of(candidates[i].value); }).key);
-  }
+  const uint32_t count = own_count(batch);
+  if (count <= k) return -kInfinity;
+  if (4 * k > blockDim.x)
+    return float_of(kth_largest(count, k, [&](uint32_t i) { return key_of(candidates[i].value); }).key);
+  // The k-th largest of the threads' maxima is a little below the true one, and takes one pass.
+  uint32_t largest = 0;
+  SS_UNROLL_BY(4)
+  for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) largest = greater(largest, key_of(candidates[i].value));
+  return float_of(kth_largest(blockDim.x, k, [&](uint32_t) { return largest; }).key);
+}
+
+__global__ void __launch_bounds__(kMaxThreads) set_bars_kernel(Chain chain, Batch batch, uint32_t expected) {
+  chain.wait();
+  const float bar = bar_for(batch, greater(expected, uint32_t(batch.k) - batch.states[blockIdx.x].kept));
   if (threadIdx.x == 0) batch.states[blockIdx.x].bar = bar;
+}
+
+template <class Reader>
+__global__ void __launch_bounds__(kMaxThreads)
+    thresholds_kernel(Chain chain, Batch batch, Segment segment, uint32_t wanted) {
+  chain.wait();
+  Candidate* leaders = own_candidates(batch);
+  const float bar = greater(batch.cutoffs[blockIdx.x], bar_for(batch, wanted));
+  const auto promising = [&](const Candidate& leader) { return !(leader.value < bar); };
+  const uint32_t count = lesser(2 * wanted, compact(leaders, own_count(batch), promising));  // any number may tie
+  for (uint32_t i = threadIdx.x / kWave; i < count; i += blockDim.x / kWave) {
+    const float merit = merit_of_row<Reader>(batch, segment, blockIdx.x, int(leaders[i].row));
+    if (lane() == 0) leaders[i].value = merit;
+  }
+  __syncthreads();
+  QueryState& state = batch.states[blockIdx.x];
+  const auto key = [&](uint32_t i) { return key_of(leaders[i].value); };
+  const float kth = count < batch.k ? -kInfinity : float_of(kth_largest(count, uint32_t(batch.k), key).key);
+  if (threadIdx.x != 0) return;
+  state.threshold = greater(state.threshold, kth);
+  batch.cutoffs[blockIdx.x] = cutoff(batch.metric, state.terms, state.threshold);
+  batch.counts[blockIdx.x] = 0;
 }
 
 // The hits that compete for the best k: those kept so far, and the rescored candidates that reach the threshold.
@@ -110,7 +137,9 @@ SS_DEVICE void write_answers(const Batch& batch, Hit* hits, int64_t count, const
   }
 }
 
-__global__ void __launch_bounds__(kMaxThreads) merge_kernel(Batch batch, Segment segment, Answers answers) {
+__global__ void __launch_bounds__(kMaxThreads)
+    merge_kernel(Chain chain, Batch batch, Segment segment, Answers answers) {
+  chain.wait();
   constexpr uint32_t kSortedInShared = 1024;
   __shared__ Hit to_sort[kSortedInShared];
   __shared__ uint32_t placed;
@@ -157,19 +186,6 @@ __global__ void __launch_bounds__(kMaxThreads) merge_kernel(Batch batch, Segment
   batch.counts[blockIdx.x] = left;
 }
 
-__global__ void __launch_bounds__(kMaxThreads) thresholds_kernel(Batch batch, Segment segment) {
-  QueryState& state = batch.states[blockIdx.x];
-  const Contenders contenders(batch, segment, state, own_count(batch));
-  float threshold = state.threshold;
-  if (contenders.count >= batch.k)
-    threshold = float_of(kth_largest(contenders.span, uint32_t(batch.k), [&](uint32_t i) { return contenders.key(i); }).key);
-  __syncthreads();
-  if (threadIdx.x != 0) return;
-  state.threshold = threshold;
-  batch.cutoffs[blockIdx.x] = cutoff(batch.metric, state.terms, threshold);
-  batch.counts[blockIdx.x] = 0;
-}
-
 __global__ void report_kernel(Batch batch, Outcome* outcomes) {
   const int query = blockIdx.x * kBlock + threadIdx.x;
   if (query < batch.count) outcomes[query] = outcome_of(batch.states[query], 0);
@@ -190,19 +206,25 @@ void set_bars(Call& call, const Batch& batch, const Segment& segment, double sha
   if (batch.groups.keys && 4 * batch.k <= kLeaderBuckets) return choose_leaders(call, batch, segment);
   const double mean = batch.k * share, spread = std::sqrt(mean * (1 - share));
   const uint32_t expected = uint32_t(lesser<double>(batch.k, std::floor(mean + 2 * spread) + 1));
-  launch(set_bars_kernel, batch.count, threads_for(call, batch), call.stream, batch, blunt ? 2 * expected : expected);
+  launch_chained(call, set_bars_kernel, batch.count, threads_for(call, batch), 0, batch,
+                 blunt ? 2 * expected : expected);
 }
 
 void merge(Call& call, Batch& batch, const Segment& segment, const Answers& answers) {
   Trace trace("merge");
   if (batch.groups.keys) thin_groups(call, batch, segment);
-  launch(merge_kernel, batch.count, threads_for(call, batch), call.stream, batch, segment, answers);
+  launch_chained(call, merge_kernel, batch.count, threads_for(call, batch), 0, batch, segment, answers);
   std::swap(batch.best, batch.next_best);
   std::swap(batch.groups.best, batch.groups.next_best);
 }
 
-void keep_only_thresholds(Call& call, const Batch& batch, const Segment& segment) {
-  launch(thresholds_kernel, batch.count, threads_for(call, batch), call.stream, batch, segment);
+void take_thresholds(Call& call, const Batch& batch, const Segment& segment, bool blunt) {
+  Trace trace("seed");
+  const int threads = batch.count <= 2 * call.workspace.info.multiprocessors ? kMaxThreads : kBlock;
+  with_reader(segment.vectors, [&](auto reader) {
+    launch_chained(call, thresholds_kernel<decltype(reader)>, batch.count, threads, 0, batch, segment,
+                   uint32_t(batch.k) * (blunt ? 2 : 1));
+  });
 }
 
 void report_outcomes(Call& call, const Batch& batch, Outcome* outcomes) {

@@ -1,4 +1,5 @@
 // Canonical scores on the device, a wave for each pair.
+#include "chain.h"
 #include "operands.h"
 #include "steps.h"
 #include "trace.h"
@@ -8,7 +9,8 @@ namespace {
 
 // By a whole wave: the bound of a float32 scan.
 template <class Reader>
-SS_DEVICE float float_upper(const Batch& batch, const Segment& segment, int query, int row, const QueryFactors<float>& factors) {
+SS_DEVICE float float_upper(const Batch& batch, const Segment& segment, int query, int row,
+                            const QueryFactors<float>& factors) {
   using Operands = FloatOperands<Reader>;
   float product = 0, square = 0;
   SS_UNROLL_BY(3) for (int chunk = lane(); chunk < Operands::chunks(batch); chunk += kWave) {
@@ -22,7 +24,9 @@ SS_DEVICE float float_upper(const Batch& batch, const Segment& segment, int quer
 // The waves of `shares` blocks deal a query's candidates among them like cards. Asking for fewer blocks at once
 // leaves the compiler registers to keep a row's loads in flight together.
 template <class Reader, bool kInFloat32>
-__global__ void __launch_bounds__(kBlock, 5) rescore_kernel(Batch batch, Segment segment, int shares, bool all, Trust trust) {
+__global__ void __launch_bounds__(kBlock, 5)
+    rescore_kernel(Chain chain, Batch batch, Segment segment, int shares, bool all, Trust trust) {
+  chain.wait();
   const int query = blockIdx.x / shares, waves = shares * (kBlock / kWave);
   const uint32_t count = batch.counts[query];
   if (count > batch.capacity) return;
@@ -39,7 +43,8 @@ __global__ void __launch_bounds__(kBlock, 5) rescore_kernel(Batch batch, Segment
       const float least = cutoff(batch.metric, terms, state.threshold);
       for (uint64_t lanes = all_lanes; lanes; lanes &= lanes - 1) {
         const int holder = __ffsll(static_cast<long long>(lanes)) - 1;
-        const float upper = float_upper<Reader>(batch, segment, query, int(shuffle(candidate.row, holder)), terms.factors);
+        const float upper =
+            float_upper<Reader>(batch, segment, query, int(shuffle(candidate.row, holder)), terms.factors);
         if (lane() == holder && upper < least) candidates[own].value = -kInfinity, chosen = false;
       }
     }
@@ -120,8 +125,9 @@ void rescore(Call& call, const Batch& batch, const Segment& segment, bool all, c
   const int shares = int(lesser(greater<int64_t>(to_fill_device, batch.k / 64), worth_having));
   with_reader(segment.vectors, [&](auto reader) {
     using Reader = decltype(reader);
-    launch(in_float32 ? rescore_kernel<Reader, true> : rescore_kernel<Reader, false>, int64_t(batch.count) * shares, kBlock, call.stream, batch, segment, shares,
-           all, in_float32 ? *in_float32 : Trust{});
+    launch_chained(call, in_float32 ? rescore_kernel<Reader, true> : rescore_kernel<Reader, false>,
+                   int64_t(batch.count) * shares, kBlock, 0, batch, segment, shares, all,
+                   in_float32 ? *in_float32 : Trust{});
   });
 }
 

@@ -2,6 +2,7 @@
 // lines, and each keeps loads of four rows in flight. Rows that the filter leaves out are not read.
 #pragma once
 
+#include "chain.h"
 #include "kernels.h"
 #include "operands.h"
 
@@ -89,33 +90,26 @@ SS_DEVICE int nth_admitted(const Segment& segment, int first_row, int n) {
   return row;
 }
 
-// The `place` for `multiply_rows` that deals a stage's rows.
-SS_DEVICE auto rows_of_stage(const Segment& segment, const Stage& stage) {
-  return [&](int part, int i) {
-    return nth_admitted(segment, stage.first_row(part / kRowScanParts), part % kRowScanParts * kRowScanRows + i);
-  };
-}
-
 template <class Operands, int kQueries>
-SS_DEVICE void select_own(const Batch& batch, const RowProducts<Operands, kQueries>& own) {
+__global__ void __launch_bounds__(kBlock) row_scan_kernel(Chain chain, Batch batch, Segment segment, Stage stage) {
+  chain.wait();
+  const auto own = multiply_rows<Operands, kQueries>(batch, segment, [&](int part, int i) {
+    return nth_admitted(segment, stage.first_row(part / kRowScanParts), part % kRowScanParts * kRowScanRows + i);
+  });
   if (own.terms.constant == -kInfinity) return;
   Operands::template select<kQueries, 1>(
       batch, [&](int i) { return own.first_query + i; }, [&](int) { return own.row; }, [&](int) { return own.terms; },
       [&](int i, int) { return own.products[i]; });
 }
 
-template <class Operands, int kQueries>
-__global__ void __launch_bounds__(kBlock) row_scan_kernel(Batch batch, Segment segment, Stage stage) {
-  select_own(batch, multiply_rows<Operands, kQueries>(batch, segment, rows_of_stage(segment, stage)));
-}
-
 constexpr int kRowScanQueries = 4;  // for a block, unless there is only one
 
 template <class Operands>
 void row_scan(const ScanWork& work) {
-  launch(work.batch.count == 1 ? row_scan_kernel<Operands, 1> : row_scan_kernel<Operands, kRowScanQueries>,
-         int64_t(work.stage.tiles) * kRowScanParts * ceil_div(work.batch.count, kRowScanQueries), kBlock,
-         work.call.stream, work.batch, work.segment, work.stage);
+  launch_chained(work.call,
+                 work.batch.count == 1 ? row_scan_kernel<Operands, 1> : row_scan_kernel<Operands, kRowScanQueries>,
+                 int64_t(work.stage.tiles) * kRowScanParts * ceil_div(work.batch.count, kRowScanQueries), kBlock, 0,
+                 work.batch, work.segment, work.stage);
 }
 
 }  // namespace simsearch::gpu

@@ -1,10 +1,7 @@
 // A first threshold in one launch, for few queries, whose time goes to launches.
 //
-// Each block scans its rows of a sample and rescores the most promising one. The last block to finish deals those
-// merits into buckets. The k-th best of the buckets' best comes from k distinct rows, so it is a valid threshold, and
-// it is nearly the sample's own.
-#include <algorithm>
-
+// Each block scans its rows of a sample and rescores the most promising one. The k-th best of those merits comes from
+// k distinct rows, so it is a valid threshold, and it is nearly the sample's own. The last block to finish sets it.
 #include "block_order.h"
 #include "row_scan.h"
 #include "steps.h"
@@ -13,7 +10,7 @@
 namespace simsearch::gpu {
 namespace {
 
-constexpr int kMostBlocks = 2048, kMostBuckets = 512, kMostQueries = 64;
+constexpr int kMostBlocks = 512, kMostQueries = 64;
 
 SS_DEVICE uint64_t lane_largest(uint64_t value) {
   SS_UNROLL for (int w = kWave / 2; w; w /= 2) {
@@ -23,14 +20,10 @@ SS_DEVICE uint64_t lane_largest(uint64_t value) {
 }
 
 // By one wave: the least merit that has fewer than k above it. Counting takes fewer steps in sequence than selecting.
-SS_DEVICE float kth_merit(const Candidate* seeds, int blocks, int count, int k, float* shared) {
+SS_DEVICE float kth_merit(const Candidate* seeds, int count, int k, float* shared) {
   constexpr int kAtOnce = 4;
   for (int i = lane(); i < round_up(count, kAtOnce * kWave); i += kWave) {
-    float best = -kInfinity;
-    SS_UNROLL_BY(8)
-    for (int seed = i < count ? i : blocks; seed < blocks; seed += count) best =
-        greater(best, read_fresh(&seeds[seed].value));
-    shared[i] = best;
+    shared[i] = i < count ? read_fresh(&seeds[i].value) : -kInfinity;
   }
   sync_wave();
   float kth = kInfinity;
@@ -47,15 +40,15 @@ SS_DEVICE float kth_merit(const Candidate* seeds, int blocks, int count, int k, 
 }
 
 template <class Operands, class Reader, int kQueries>
-__global__ void __launch_bounds__(kBlock)
-    seed_kernel(Batch batch, Batch scanned, Segment segment, int blocks, int buckets) {
+__global__ void __launch_bounds__(kBlock) seed_kernel(Chain chain, Batch batch, Segment segment, int blocks) {
+  chain.wait();
   __shared__ uint64_t leaders[kQueries][kBlock / kWave];
-  __shared__ Four<float> merits[kQueries][kMostBuckets / 4];
+  __shared__ Four<float> merits[kQueries][kMostBlocks / 4];
   // Evenly spaced, with neighbours in different blocks, so that sorted rows and masked runs sample as well as any.
   const int spacing = greater(kRowsPerLane, segment.count / (blocks * (kBlock / kRowLanes)));
   const int groups = (batch.count + kQueries - 1) / kQueries;
-  const Cutoffs<kQueries> terms(scanned, [&](int i) { return int(blockIdx.x) % groups * kQueries + i; });
-  const auto own = multiply_rows<Operands, kQueries>(scanned, segment, [&](int block, int i) {
+  const Cutoffs<kQueries> terms(batch, [&](int i) { return int(blockIdx.x) % groups * kQueries + i; });
+  const auto own = multiply_rows<Operands, kQueries>(batch, segment, [&](int block, int i) {
     return (i / kRowsPerLane * blocks + block) * spacing + i % kRowsPerLane;
   });
   const int wave = threadIdx.x / kWave;
@@ -82,7 +75,7 @@ __global__ void __launch_bounds__(kBlock)
   if (!ballot(last)) return;
 
   __threadfence();
-  const float kth = kth_merit(seeds, blocks, buckets, int(batch.k), merits[wave][0].v);
+  const float kth = kth_merit(seeds, blocks, int(batch.k), merits[wave][0].v);
   if (lane() != 0) return;
   QueryState& state = batch.states[query];
   state.threshold = greater(state.threshold, kth);
@@ -90,35 +83,27 @@ __global__ void __launch_bounds__(kBlock)
   batch.counts[query] = 0;
 }
 
-// `scanned` is the batch as the scan sees it. choose(reader) gives its operands.
-template <class Choose>
-int seed(Call& call, const Batch& batch, const Batch& scanned, const Segment& segment, double rows, Choose choose) {
-  const int64_t room = lesser<int64_t>(batch.capacity, segment.count / (2 * kRowsPerLane));
-  // It reads the sample once for every few queries, so with more of them a further stage is cheaper than a larger one.
-  const int buckets = int(lesser(std::clamp<int64_t>(4 * batch.k, batch.count > 16 ? 64 : 128, kMostBuckets), room));
-  if (batch.count > kMostQueries || buckets < 2 * batch.k) return 0;
-  const int blocks = int(lesser(std::clamp<int64_t>(int64_t(rows / kRowScanRows), buckets, kMostBlocks), room));
-  Trace trace("seed");
-  with_reader(segment.vectors, [&](auto reader) {
-    using Reader = decltype(reader);
-    using Operands = decltype(choose(reader));
-    launch(batch.count == 1 ? seed_kernel<Operands, Reader, 1> : seed_kernel<Operands, Reader, kRowScanQueries>,
-           blocks * ceil_div(batch.count, kRowScanQueries), kBlock, call.stream, batch, scanned, segment, blocks,
-           buckets);
-  });
-  return lesser(segment.count, blocks * kRowScanRows);
+template <class Operands, class Reader>
+void seed(Call& call, const Batch& batch, const Segment& segment, int blocks) {
+  launch_chained(call,
+                 batch.count == 1 ? seed_kernel<Operands, Reader, 1> : seed_kernel<Operands, Reader, kRowScanQueries>,
+                 blocks * ceil_div(batch.count, kRowScanQueries), kBlock, 0, batch, segment, blocks);
 }
 
 }  // namespace
 
 int seed_thresholds(Call& call, const Batch& batch, const Segment& segment, bool sketch) {
-  if (sketch) return seed(call, batch, batch, segment, 0, [](auto) { return CodeOperands{}; });
-  return seed(call, batch, batch, segment, 0, [](auto reader) { return FloatOperands<decltype(reader)>{}; });
-}
-
-int seed_thresholds(Call& call, const Batch& batch, const Segment& segment, const DeviceHead& head, double rows) {
-  return seed(call, batch, batch.projected(head), segment.with(head.coarse), rows,
-              [](auto) { return CoarseOperands{}; });
+  const int64_t room =
+      lesser<int64_t>(lesser<int64_t>(kMostBlocks, batch.capacity), segment.count / (2 * kRowsPerLane));
+  // It reads the sample once for every few queries, so with more of them a further stage is cheaper than a larger one.
+  const int blocks = int(lesser(greater<int64_t>(batch.count > 16 ? 64 : 128, 4 * batch.k), room));
+  if (batch.count > kMostQueries || blocks < 2 * batch.k) return 0;
+  Trace trace("seed");
+  with_reader(segment.vectors, [&](auto reader) {
+    using Reader = decltype(reader);
+    (sketch ? seed<CodeOperands, Reader> : seed<FloatOperands<Reader>, Reader>)(call, batch, segment, blocks);
+  });
+  return lesser(segment.count, blocks * kRowScanRows);
 }
 
 }  // namespace simsearch::gpu

@@ -1,4 +1,5 @@
 // Coding rows and queries (see bounds.h) on the device, a wave for each.
+#include "chain.h"
 #include "readers.h"
 #include "steps.h"
 #include "trace.h"
@@ -72,8 +73,9 @@ __global__ void __launch_bounds__(kBlock)
   });
 }
 
-__global__ void __launch_bounds__(kBlock) prepare_kernel(Batch batch, Rows queries, const uint32_t* picks,
+__global__ void __launch_bounds__(kBlock) prepare_kernel(Chain chain, Batch batch, Rows queries, const uint32_t* picks,
                                                          const float* centre, float threshold, Trust trust) {
+  chain.wait();
   const int query = blockIdx.x, dim = int(batch.dim);
   const char* source = queries.row(picks ? picks[query] : query);
   float* values = batch.values + query * batch.pitch;
@@ -118,7 +120,7 @@ void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const 
   Trace trace("prepare");
   // One wave of a block does most of the work, so many queries are better served by more blocks at once.
   const int threads = batch.count > 4 * call.workspace.info.multiprocessors ? kBlock / 2 : kBlock;
-  launch(prepare_kernel, batch.count, threads, call.stream, batch, queries, picks, centre, threshold, trust);
+  launch_chained(call, prepare_kernel, batch.count, threads, 0, batch, queries, picks, centre, threshold, trust);
 }
 
 void sketch_segment(Call& call, Metric metric, const Segment& segment, const float* centre, const DeviceSketch& to,

@@ -30,7 +30,9 @@ double first_rows(const Batch& batch, double rows_that_fit) {
 double later_rows(const Batch& batch, double seen, double rows_left) {
   const double by_time = greater(kHitsPerStage / (batch.k * batch.count * clump(batch)), 8.0);
   const double by_room = batch.capacity / (2 * survivors_per_hit(batch) * batch.k);
-  const double growth = getenv("X_G") ? (batch.count > 64 ? 4.0 : 2.9) : std::clamp(lesser(by_time, by_room), kLeastGrowth, kMostGrowth), to_go = 1 + rows_left / seen;
+  const double growth = getenv("X_G") ? (batch.count > 64 ? 4.0 : 2.9)
+                                      : std::clamp(lesser(by_time, by_room), kLeastGrowth, kMostGrowth),
+               to_go = 1 + rows_left / seen;
   return seen * (std::pow(to_go, 1 / std::ceil(std::log(to_go) / std::log(growth))) - 1);
 }
 
@@ -45,9 +47,12 @@ int tiles_that_fit(const Batch& batch, const Part& part, int tiles_left) {
 
 int tiles_to_sample(const Call& call, const Batch& batch, const Part& part) {
   // The rows are scanned again, so it is worth about a stage's launches. Few of the best k should share a leader.
-  const double all = part.segment.count, by_time = kSampleTime * call.workspace.info.multiprocessors / row_time(batch.pitch + 200, batch.count);
+  const double all = part.segment.count,
+               by_time = kSampleTime * call.workspace.info.multiprocessors / row_time(batch.pitch + 200, batch.count);
   const double rows = greater(lesser(all / 16, by_time), 4.0 * kRowsPerLeader * batch.k);
-  return 3 * rows <= all && rows <= 2 * by_time && rows <= kRowsPerLeader / 2 * batch.capacity ? int(std::ceil(rows / kTileRows)) : 0;
+  return 3 * rows <= all && rows <= 2 * by_time && rows <= kRowsPerLeader / 2 * batch.capacity
+             ? int(std::ceil(rows / kTileRows))
+             : 0;
 }
 
 int tiles_for_best(const Batch& batch, const Part& part, int tiles_left, double seen) {

@@ -32,14 +32,14 @@ void sharpen(Call& call, const Batch& batch, const Segment& segment);
 // coarse_scan.cu
 
 void coarse_scan(Call& call, const Batch& batch, const Segment& segment, const DeviceHead& head, Stage stage);
+// As Kernel::sample, with a leader for every 32 rows at most. They must fit.
+void coarse_sample(Call& call, const Batch& batch, const Segment& segment, const DeviceHead& head, Stage stage);
 
 // seed.cu
 
 // Gives each query a first threshold from a sample of the segment, which a scan must still visit. Returns the size of
 // the sample, or 0 for a batch that this does not suit.
 int seed_thresholds(Call& call, const Batch& batch, const Segment& segment, bool sketch);
-// The same by a head's coarse codes, from about so many rows.
-int seed_thresholds(Call& call, const Batch& batch, const Segment& segment, const DeviceHead& head, double rows);
 
 // gather.cu
 
@@ -73,8 +73,8 @@ struct Answers {
 // Moves the rescored candidates into the best k, raises the cutoffs, and drops the candidates that are beaten. Given
 // `answers`, it goes on to write them.
 void merge(Call& call, Batch& batch, const Segment& segment, const Answers& answers = {});
-// Takes the thresholds from the rescored candidates, and forgets every row.
-void keep_only_thresholds(Call& call, const Batch& batch, const Segment& segment);
+// Rescores the most promising of the leaders that a sample has left, takes the thresholds from them, and forgets them.
+void take_thresholds(Call& call, const Batch& batch, const Segment& segment, bool blunt);
 void report_outcomes(Call& call, const Batch& batch, Outcome* outcomes);
 // Keeps only the rescored candidates that reach the threshold.
 void keep_in_range(Call& call, const Batch& batch);

@@ -44,29 +44,25 @@ const DeviceHead& Sweep::head() {
   return view;
 }
 
-int Sweep::seed_by_leaders(const Part& part) {
-  const int tiles = sketch && search.kernel.sample ? tiles_to_sample(call, batch, part) : 0;
-  if (tiles == 0) return 0;
+int Sweep::seed(const Part& part) {
   const Segment& segment = part.segment;
   const int all_tiles = int(ceil_div(segment.count, kTileRows));
-  const Stage stage{0, tiles, all_tiles, int(scattering_stride(all_tiles))};
-  const double rows = double(part.passing) * tiles / all_tiles;
-  const bool by_head = !head_use.is_coarse() && head_use.pays(part, rows, batch.k / rows);
-  if (!(by_head ? search.kernel.sample({call, batch.projected(head()), segment.with(head().fine), stage})
-                : search.kernel.sample({call, batch, segment, stage}))) {
-    return 0;
+  Stage stage{0, 0, all_tiles, int(scattering_stride(all_tiles))};
+  bool by_head = false, sampled = false;
+  if (const double rows = head_use.rows_to_sample(part)) {
+    stage.tiles = lesser(int(std::ceil(rows / part.passing * all_tiles)), int(batch.capacity / (kTileRows / 32)));
+    coarse_sample(call, batch, segment, head(), stage);
+    by_head = sampled = true;
+  } else if (sketch && search.kernel.sample && (stage.tiles = tiles_to_sample(call, batch, part))) {
+    // Only if the head is to scan all the rest, which shows whether it ranked these well.
+    const double hit_share = double(batch.k) * all_tiles / stage.tiles / part.passing;
+    by_head = !head_use.is_coarse() && head_use.pays(part, part.passing, hit_share);
+    sampled = by_head ? search.kernel.sample({call, batch.projected(head()), segment.with(head().fine), stage})
+                      : search.kernel.sample({call, batch, segment, stage});
   }
-  set_bars(call, batch, segment, 1, by_head);
-  rescore(part, false);
-  keep_only_thresholds(call, batch, segment);
-  return tiles * kTileRows;
-}
-
-int Sweep::seed(const Part& part) {
-  if (const int rows = seed_by_leaders(part)) return rows;
-  const double rows = head_use.rows_to_seed(part) * part.segment.count / part.passing;
-  return rows ? seed_thresholds(call, batch, part.segment, head(), rows)
-              : seed_thresholds(call, batch, part.segment, sketch);
+  if (!sampled) return seed_thresholds(call, batch, segment, sketch);
+  take_thresholds(call, batch, segment, by_head);
+  return stage.tiles * kTileRows;
 }
 
 // In launches short enough to interrupt.
@@ -93,7 +89,8 @@ void Sweep::sharpen(const Part& part, double hit_share) {
 }
 
 void Sweep::rescore(const Part& part, bool all) {
-  if (part.segment.vectors.data) return gpu::rescore(call, batch, part.segment, all, all && sketch ? &search.corpus.trust : nullptr);
+  if (part.segment.vectors.data)
+    return gpu::rescore(call, batch, part.segment, all, all && sketch ? &search.corpus.trust : nullptr);
   on_host_.rescore(call, search.corpus, batch, part.slots, all);
 }
 

@@ -30,7 +30,7 @@ class Sweep {
 
   void run(Collector& collector);
 
-  // Gives the best k first thresholds. Returns the size of the sample, or 0.
+  // Gives the best k first thresholds from a sample of vectors on the device. Returns its size, or 0.
   int seed(const Part& part);
 
   // Gives the candidates that have only the head's bound the sketch's. Their thresholds are those of `hit_share`.
@@ -46,7 +46,6 @@ class Sweep {
 
  private:
   void scan(const Segment& segment, Stage stage, bool by_head);
-  int seed_by_leaders(const Part& part);
   // Projects the queries on it, the first time.
   const DeviceHead& head();
 

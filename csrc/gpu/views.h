@@ -35,11 +35,31 @@ struct Segment {
   }
 };
 
+constexpr int kMostCoarseQueries = 4;
+
 // Of a sketch; see head.h. Whole codes are laid out as the sketch's are, so every scan of that serves for them too.
+// Coarse codes are interleaved among rows, sixteen bytes at a time, so that a wave's loads are adjacent.
 struct DeviceHead {
+  static constexpr int kInterleaved = 32;
+
   const float* basis = nullptr;  // code_pitch(dim) x columns, padded with zeros
   int columns = 0;
-  DeviceSketch coarse, fine;  // it may lack the second
+  uint32_t* coarse = nullptr;
+  RowTerms* coarse_terms = nullptr;
+  DeviceSketch fine;  // it may lack these
+
+  // The four words that have a slot's chunk-th kHeadMultiple columns.
+  SS_SHARED uint32_t* coarse_words(int64_t slot, int chunk) const {
+    const int64_t run = slot / kInterleaved * (columns / kHeadMultiple) + chunk;
+    return coarse + 4 * (run * kInterleaved + slot % kInterleaved);
+  }
+  // One of them has the high four bits of two words of whole codes.
+  static SS_SHARED uint32_t pack(uint32_t first, uint32_t second) {
+    return (first & 0xf0f0f0f0) | (second >> 4 & 0x0f0f0f0f);
+  }
+  static SS_SHARED int unpack(uint32_t word, int which) {
+    return int((word << 4 * which & 0xf0f0f0f0) | 0x01010101u * coarse_code(0));
+  }
 };
 
 // Steps `begin` to `begin + tiles` of a scattered visit to a segment's tiles.

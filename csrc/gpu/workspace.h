@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "../cpu/threads.h"
 #include "filter_cache.h"
@@ -54,6 +55,7 @@ struct Workspace {
 
   std::shared_ptr<void> library;       // a vendor library's handle
   ScanFunction matrix_scan = nullptr;  // the best that this device has, once it has been looked up
+  std::optional<bool> chains;          // see chain.h
 };
 
 class Call {

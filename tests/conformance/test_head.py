@@ -40,7 +40,9 @@ def test_no_row_is_pruned_by_its_own_score(sketching, metric, kind, make, whole,
 
 
 @pytest.mark.parametrize("metric", METRICS)
-@given(kinds=st.tuples(*[st.sampled_from(list(KINDS))] * 2), queries=st.sampled_from([1, 14]), seed=st.integers(0, 2**32))
+@given(
+    kinds=st.tuples(*[st.sampled_from(list(KINDS))] * 2), queries=st.sampled_from([1, 14]), seed=st.integers(0, 2**32)
+)
 def test_a_stale_basis(sketching, metric, kinds, queries, seed):
     q, x = draw(kinds[0], queries, 24, 100, seed)
     with forced_heads():

@@ -66,7 +66,8 @@ def unpruned(queries, corpus, k, metric="cosine", mask=None):
 
 
 def check_kernel(kernel, queries, corpus, k, metric="cosine", mask=None):
-    """Holds one-shot search, and an Index with and without a head, to float64, and to the scalar kernel's bits. Returns the answer."""
+    """Holds one-shot search, and an Index with and without a head, to float64 and to the scalar kernel's bits.
+    Returns the answer."""
     expected = unpruned(queries, corpus, k, metric, mask)
     check_top_k(expected, queries, corpus, k, metric, mask)
     same_bits(simsearch.topk(queries, corpus, k, metric=metric, mask=mask, kernel=kernel), expected)

@@ -30,6 +30,11 @@ class Basis:
     def columns(self) -> int:
         return int(self.matrix.shape[1])
 
+    @property
+    def whole_on_a_gpu(self) -> bool:
+        """Coarse codes serve only a few queries there, so it has whole ones wherever they are notably shorter."""
+        return self.whole or 3 * self.columns <= 2 * len(self.matrix)
+
 
 class Progress:
     """How far a head has caught up with its sketch."""
@@ -84,5 +89,5 @@ class GpuHead(Progress):
     @staticmethod
     def bytes_for(basis: Basis, capacity: int) -> int:
         """Tensor cores cannot join two planes, so whole codes are kept beside the coarse ones."""
-        row_bytes = basis.columns // 2 + _cpu.TERM_BYTES + basis.whole * (basis.columns + _cpu.TERM_BYTES)
-        return capacity * row_bytes + _cpu.code_pitch(len(basis.matrix)) * basis.columns * 4
+        row_bytes = basis.columns // 2 + _cpu.TERM_BYTES + basis.whole_on_a_gpu * (basis.columns + _cpu.TERM_BYTES)
+        return (capacity + 32) * row_bytes + _cpu.code_pitch(len(basis.matrix)) * basis.columns * 4

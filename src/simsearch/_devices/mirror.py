@@ -221,7 +221,7 @@ class Mirror:
             copy.head = GpuHead(basis, contents, copy.capacity)
             with contextlib.suppress(DeviceError):  # others may have taken the memory. It then stays without
                 copy.head.native = self.gpu.module.HeadMirror(
-                    place, basis.matrix, basis.whole, copy.capacity, basis.forced
+                    place, basis.matrix, basis.whole_on_a_gpu, copy.capacity, basis.forced
                 )
         head, sent, copy.sent = copy.head, copy.sent, 0
         if head.native is not None:

@@ -78,9 +78,9 @@ def _scan(work: Work, route: Route, head: Callable[[Route], Basis | None]) -> st
         return "a sketch that it makes of the vectors"
     basis = head(route)
     coarse = work.queries <= (_cpu.grouping(route.kernel.number)[0] if route.device is cpu else _FEW_ON_A_GPU)
-    if basis is None or not (coarse or basis.whole or route.device is cpu):
+    if basis is None or not (coarse or basis.whole_on_a_gpu or route.device is cpu):
         return "the sketch"
-    bits = 8 if basis.whole and not coarse else 4
+    bits = 4 if coarse or (route.device is cpu and not basis.whole) else 8
     return f"a head of {basis.columns} columns at {bits} bits, or the sketch where that prunes better"
 
 

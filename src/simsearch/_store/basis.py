@@ -12,9 +12,9 @@ from .._inputs.dtypes import Array
 LEAST_DIM, MOST_DIM = 64, 4096
 _FITTED_PER_DIM, _MOST_FITTED = 32, 32_768  # rows of the sample that give the directions
 _TRIED, _TRIAL_QUERIES, _TRIAL_K = 8192, 128, 2  # other rows, which are searched by some of their own number
-_MOST_WIDTHS = 24
+_WIDTH_STEP, _MOST_WIDTHS = 64, 24  # matrix units load rows of other widths more slowly
 _K = 10  # that a head is chosen for
-_HARDER = 2  # real queries leave about this many times the survivors that the rows themselves do
+_HARDER = 6  # questions leave up to about this many times the survivors that the rows themselves do
 # What the bound allows for coding at 4 and at 8 bits, as a share of the two lengths.
 _COARSE_MARGIN, _FINE_MARGIN = 0.135, 0.027
 # What a survivor costs, in rows of the sketch: for one query, which is bound by memory, and for a batch.
@@ -100,7 +100,7 @@ def choose(sample: Sample, metric: str, rows: int, present: Basis | None) -> Bas
     directions = np.linalg.eigh(fitted.T @ fitted)[1][:, ::-1].copy()
     along = trial @ directions
 
-    step = _cpu.HEAD_MULTIPLE * math.ceil(dim / _cpu.HEAD_MULTIPLE / _MOST_WIDTHS)
+    step = _WIDTH_STEP * math.ceil(dim / _WIDTH_STEP / _MOST_WIDTHS)
     widths = range(step, dim + 1, step)
     survivors = _survivors(along, terms[:tried], metric, widths)
     time, width = min((_time(width, dim, rows, *left), width) for width, left in zip(widths, survivors, strict=True))
