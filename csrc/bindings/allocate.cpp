@@ -1,6 +1,5 @@
 // Memory for the pages of an index's columns.
-#include <sys/mman.h>
-
+#include "../system.h"
 #include "pages.h"
 
 // So that tracemalloc counts it. Before Python 3.13 the header declares these without C linkage.
@@ -21,13 +20,9 @@ class Allocation {
   explicit Allocation(size_t bytes) : bytes_(bytes) {
     if (bytes < kMapped) {
       data = static_cast<char*>(std::aligned_alloc(64, round_up(bytes + 1, 64)));
-    } else if (void* mapped = mmap(nullptr, bytes + kHuge, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
-               mapped != MAP_FAILED) {
-      mapping_ = mapped;
-      data = reinterpret_cast<char*>(round_up(intptr_t(mapped), kHuge));
-#if defined(MADV_HUGEPAGE)
-      madvise(data, bytes, MADV_HUGEPAGE);
-#endif
+    } else if ((mapping_ = os::map_memory(bytes + kHuge))) {
+      data = reinterpret_cast<char*>(round_up(intptr_t(mapping_), kHuge));
+      os::prefer_huge_pages(data, bytes);
     }
     if (!data) throw std::bad_alloc();
     tracemalloc::PyTraceMalloc_Track(kTraceDomain, uintptr_t(data), bytes);
@@ -35,7 +30,7 @@ class Allocation {
   Allocation(const Allocation&) = delete;
   ~Allocation() {
     tracemalloc::PyTraceMalloc_Untrack(kTraceDomain, uintptr_t(data));
-    mapping_ ? void(munmap(mapping_, bytes_ + kHuge)) : std::free(data);
+    mapping_ ? os::unmap_memory(mapping_, bytes_ + kHuge) : std::free(data);
   }
 
   char* data = nullptr;

@@ -1,6 +1,6 @@
 // simsearch._cpu
 #include "../cpu/search.h"
-#include "dlpack.h"
+#include "shared.h"
 
 namespace simsearch::bindings {
 
@@ -8,22 +8,16 @@ void bind_columns(py::module_& module);
 void bind_slots(py::module_& module);
 void bind_batches(py::module_& module);
 void bind_transaction(py::module_& module);
+void bind_capsules(py::module_& module);
 
 namespace {
 
-// (its shape, its Type's number or -1, device type, device number)
-py::tuple describe_dlpack(py::handle capsule) {
-  const Tensor& tensor = tensor_of(capsule);
-  py::tuple shape(tensor.ndim);
-  for (int i = 0; i < tensor.ndim; ++i) shape[i] = tensor.shape[i];
-  return py::make_tuple(shape, type_of(tensor), tensor.device_type, tensor.device_id);
-}
-
-py::list kernels() {
+// (name, whether it scans a sketch, obstacle, whether it has yet to be asked for)
+py::list kernels(bool may_ask) {
   py::list table;
   for (const cpu::Kernel& kernel : cpu::kernels()) {
-    const std::string obstacle = cpu::has(kernel.isa) ? "" : "this CPU has no " + cpu::name_of(kernel.isa);
-    table.append(py::make_tuple(kernel.name, kernel.sketch != nullptr, obstacle));
+    table.append(py::make_tuple(kernel.name, kernel.sketch != nullptr, cpu::obstacle(kernel.isa, may_ask),
+                                !may_ask && kernel.isa == cpu::Isa::amx_int8));
   }
   return table;
 }
@@ -102,7 +96,7 @@ PYBIND11_MODULE(_cpu, module) {
   bind_slots(module);
   bind_batches(module);
   bind_transaction(module);
-  module.def("describe_dlpack", &describe_dlpack);
+  bind_capsules(module);
   module.def("instruction_sets", &simsearch::cpu::instruction_sets);
   module.def("kernels", &kernels);
   module.def("grouping", &grouping);

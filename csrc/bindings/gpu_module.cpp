@@ -1,7 +1,7 @@
 // simsearch._cuda and simsearch._hip. Python lets one call at a time use a workspace.
 #include "../gpu/search.h"
 #include "../gpu/transfers.h"
-#include "dlpack.h"
+#include "capsules.h"
 #include "pages.h"
 
 namespace simsearch::bindings {
@@ -186,6 +186,27 @@ void bind_mirrors(py::module_& module) {
   });
 }
 
+void bind_devices(py::module_& module) {
+  module.def("device_count", &device_count);
+  module.def("describe", [](int device) {  // the fields of Card, in simsearch/_devices/card.py
+    const DeviceInfo& info = device_info(device);
+    return py::make_tuple(info.name, info.major, info.minor, info.multiprocessors, info.clock, info.memory_clock,
+                          info.bus_bits, info.float64_ratio, info.architecture, info.pci_address);
+  });
+  module.def("free_memory", &free_memory);
+  module.def("locate", [](uintptr_t address, uintptr_t stream) {
+    int device = 0;
+    run_released(1, [&](cpu::Team&) { device = locate_when_written(reinterpret_cast<void*>(address), stream); });
+    return device;
+  });
+  module.def("fetch", [](int device, uintptr_t address, int64_t pitch, py::array out) {
+    const int64_t lines = out.shape(0), bytes = out.shape(1);
+    void* to = out.mutable_data();
+    run_released(1,
+                 [&](cpu::Team&) { fetch_lines(device, reinterpret_cast<void*>(address), pitch, bytes, lines, to); });
+  });
+}
+
 std::unique_ptr<Workspace> make_workspace(int device, int64_t scratch, bool urgent) {
   OnDevice on_device(device);
   check_code_for_device();
@@ -201,15 +222,10 @@ py::dict counters() {
 
 void bind(py::module_& module) {
   bind_shared();
+  bind_devices(module);
   bind_mirrors(module);
   module.attr("ARCHITECTURES") = SIMSEARCH_ARCHITECTURES;
   module.attr("MAX_ROWS") = kMaxSegmentRows;
-  module.def("device_count", &device_count);
-  module.def("describe", [](int device) {
-    const DeviceInfo info = device_info(device);
-    return py::make_tuple(info.name, info.major, info.minor);
-  });
-  module.def("free_memory", &free_memory);
   module.def("counters", &counters);
   module.def("kernels", &list_kernels);
   py::class_<Workspace>(module, "Workspace", py::module_local()).def(py::init(&make_workspace));

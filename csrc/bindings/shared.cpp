@@ -1,10 +1,8 @@
 #include "shared.h"
 
-#include <pthread.h>
-#include <unistd.h>
-
 #include "../cpu/float_mode.h"
 #include "../errors.h"
+#include "../system.h"
 
 namespace simsearch::bindings {
 namespace {
@@ -39,7 +37,7 @@ void take_gil_back(PyThreadState* state) {
   try {
     PyEval_RestoreThread(state);
   } catch (...) {
-    for (;;) pause();
+    os::sleep_for_ever();
   }
 }
 
@@ -117,7 +115,7 @@ py::tuple range_arrays(Metric metric, Range& range) {
 
 void bind_shared() {
   main_thread = py::module_::import("threading").attr("main_thread")().attr("ident").cast<unsigned long>();
-  pthread_atfork(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
+  os::after_fork([] { main_thread = PyThread_get_thread_ident(); });
 
   py::register_local_exception_translator([](std::exception_ptr thrown) {
     try {

@@ -8,6 +8,8 @@
 #include <arm_neon.h>
 #endif
 
+#include <type_traits>
+
 #include "../common.h"
 
 #define SS_UNROLL _Pragma("GCC unroll 32")
@@ -102,15 +104,27 @@ SS_INLINE unsigned not_below(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, 
 SS_INLINE unsigned not_below(Floats a, Floats b) { return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_NLT_UQ)); }
 #endif
 
+// These lanes of a followed by b. GCC 11 has only a shuffle that keeps the width.
+template <int... kPicks, class V>
+SS_INLINE auto shuffle(V a, V b) {
+#if __has_builtin(__builtin_shufflevector)
+  return __builtin_shufflevector(a, b, kPicks...);
+#else
+  using Lane = std::decay_t<decltype(a[0])>;
+  typedef Lane Picked __attribute__((vector_size(sizeof(Lane) * sizeof...(kPicks))));
+  const V all = __builtin_shuffle(a, b, decltype(a < b){kPicks...});
+  return load<Picked>(&all);
+#endif
+}
+
 // Adds a vector's groups of four lanes.
 template <class V>
 SS_INLINE auto fold_to_four(V v) {
 #if defined(__AVX512F__)
-  const auto half = __builtin_shufflevector(v, v, 0, 1, 2, 3, 4, 5, 6, 7) +
-                    __builtin_shufflevector(v, v, 8, 9, 10, 11, 12, 13, 14, 15);
-  return __builtin_shufflevector(half, half, 0, 1, 2, 3) + __builtin_shufflevector(half, half, 4, 5, 6, 7);
+  const auto half = shuffle<0, 1, 2, 3, 4, 5, 6, 7>(v, v) + shuffle<8, 9, 10, 11, 12, 13, 14, 15>(v, v);
+  return shuffle<0, 1, 2, 3>(half, half) + shuffle<4, 5, 6, 7>(half, half);
 #elif defined(__AVX2__)
-  return __builtin_shufflevector(v, v, 0, 1, 2, 3) + __builtin_shufflevector(v, v, 4, 5, 6, 7);
+  return shuffle<0, 1, 2, 3>(v, v) + shuffle<4, 5, 6, 7>(v, v);
 #else
   return v;
 #endif
@@ -123,12 +137,12 @@ SS_INLINE float sum(Floats v) {
 
 template <class V4>
 SS_INLINE void transpose(V4 (&v)[4]) {
-  const V4 a = __builtin_shufflevector(v[0], v[1], 0, 4, 1, 5), b = __builtin_shufflevector(v[0], v[1], 2, 6, 3, 7);
-  const V4 c = __builtin_shufflevector(v[2], v[3], 0, 4, 1, 5), d = __builtin_shufflevector(v[2], v[3], 2, 6, 3, 7);
-  v[0] = __builtin_shufflevector(a, c, 0, 1, 4, 5);
-  v[1] = __builtin_shufflevector(a, c, 2, 3, 6, 7);
-  v[2] = __builtin_shufflevector(b, d, 0, 1, 4, 5);
-  v[3] = __builtin_shufflevector(b, d, 2, 3, 6, 7);
+  const V4 a = shuffle<0, 4, 1, 5>(v[0], v[1]), b = shuffle<2, 6, 3, 7>(v[0], v[1]);
+  const V4 c = shuffle<0, 4, 1, 5>(v[2], v[3]), d = shuffle<2, 6, 3, 7>(v[2], v[3]);
+  v[0] = shuffle<0, 1, 4, 5>(a, c);
+  v[1] = shuffle<2, 3, 6, 7>(a, c);
+  v[2] = shuffle<0, 1, 4, 5>(b, d);
+  v[3] = shuffle<2, 3, 6, 7>(b, d);
 }
 
 // Lane i is the sum of v[i].

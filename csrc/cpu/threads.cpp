@@ -1,7 +1,5 @@
 #include "threads.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <condition_variable>
 #include <cstdlib>
@@ -11,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "../system.h"
 #include "float_mode.h"
 
 namespace simsearch::cpu {
@@ -53,7 +52,7 @@ class Pool {
  public:
   // Never destroyed: its threads sleep through exit. A forked child has none of them, and starts a new pool.
   static Pool& instance() {
-    static Pool* pool = (pthread_atfork(nullptr, nullptr, [] { pool = new Pool; }), new Pool);
+    static Pool* pool = (os::after_fork([] { pool = new Pool; }), new Pool);
     return *pool;
   }
 

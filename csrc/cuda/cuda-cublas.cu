@@ -79,7 +79,8 @@ __global__ void select_kernel(Batch batch, int first, int rows, const RowTerms* 
 }  // namespace
 
 std::string cublas_obstacle(bool may_load) {
-  return may_load && Library::load() ? "" : "cuBLAS was not found; pip install \"simsearch[cublas]\"";
+  const std::string extra = CUDART_VERSION < 13000 ? "cublas-cu12" : "cublas";
+  return may_load && Library::load() ? "" : "cuBLAS was not found; pip install \".[" + extra + "]\"";
 }
 
 void cublas_scan(const ScanWork& work) {

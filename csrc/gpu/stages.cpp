@@ -7,8 +7,9 @@ namespace {
 
 // About as many candidates as take the time of a stage's launches: in the first, where all pairs survive, and later.
 constexpr double kFirstPairs = 1 << 19, kHitsPerStage = 1 << 15;
-// About as many elements as are rescored in the time of a round's three launches.
-constexpr double kElementsPerRound = 1 << 24;
+// About as many elements as are rescored in the time of a round's three launches, where memory is the limit. Beyond
+// this ratio of float32's speed to float64's, arithmetic is.
+constexpr double kElementsPerRound = 1 << 24, kHiddenFloat64Ratio = 6;
 constexpr double kLeastGrowth = 6, kMostGrowth = 80;
 // A group's rows resemble each other, so where one survives, many do.
 constexpr double kRowsPerGroup = 64;
@@ -51,9 +52,10 @@ int tiles_for_best(const Batch& batch, const Part& part, int tiles_left, double 
   return has_threshold && 4 * tiles > 3 * tiles_left ? tiles_left : tiles;  // no stage for a small remainder
 }
 
-bool cheaper_to_rescore_all(const Batch& batch, double rows, double earlier) {
+bool cheaper_to_rescore_all(const DeviceInfo& card, const Batch& batch, double rows, double earlier) {
   const double survivors = survivors_per_hit(batch) * batch.k;
-  return batch.count * rows * survivors / greater(earlier, survivors) * (batch.dim + 128) <= kElementsPerRound;
+  const double affordable = kElementsPerRound / greater(1.0, card.float64_ratio / kHiddenFloat64Ratio);
+  return batch.count * rows * survivors / greater(earlier, survivors) * (batch.dim + 128) <= affordable;
 }
 
 double scan_nanoseconds(const Call& call, const Batch& batch, double rate, int tiles) {

@@ -20,7 +20,7 @@ int tiles_for_best(const Batch& batch, const Part& part, int tiles_left, double 
 
 // Whether the device rescores all that a stage of `rows` left in less time than choosing among them takes. `earlier`
 // rows were a sample of it.
-bool cheaper_to_rescore_all(const Batch& batch, double rows, double earlier);
+bool cheaper_to_rescore_all(const DeviceInfo& card, const Batch& batch, double rows, double earlier);
 
 // Rough times, which keep the work that is queued short enough to interrupt.
 double scan_nanoseconds(const Call& call, const Batch& batch, double rate, int tiles);

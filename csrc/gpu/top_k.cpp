@@ -31,7 +31,7 @@ class BestCollector final : public Collector {
     const double rows = double(part.passing) * stage.tiles / stage.all_tiles, earlier = sampled_ ? seen_ : 0;
     seen_ += rows;
     const bool last = stage.begin + stage.tiles == stage.all_tiles, drain = last || cautious_;
-    if (!(drain && part.segment.vectors.data && cheaper_to_rescore_all(batch_, rows, earlier))) {
+    if (!(drain && part.segment.vectors.data && cheaper_to_rescore_all(call_.workspace.info, batch_, rows, earlier))) {
       set_bars(call_, batch_, part.segment, rows / (rows + earlier));
       sweep_.rescore(part, false);
       merge(call_, batch_, part.segment);

@@ -37,6 +37,9 @@ using StreamHandle = GPU(Stream_t);
 
 #if defined(SIMSEARCH_HIP)
 using DeviceProperties = hipDeviceProp_t;
+using PointerAttributes = hipPointerAttribute_t;
+using Attribute = hipDeviceAttribute_t;
+constexpr Attribute kClockRate = hipDeviceAttributeClockRate, kMemoryClockRate = hipDeviceAttributeMemoryClockRate;
 inline hipError_t allocate_pinned(void** memory, size_t bytes) { return hipHostMalloc(memory, bytes, 0); }
 inline hipError_t free_pinned(void* memory) { return hipHostFree(memory); }
 
@@ -52,6 +55,9 @@ inline hipError_t select_device(int device, Context current) {
 }
 #else
 using DeviceProperties = cudaDeviceProp;
+using PointerAttributes = cudaPointerAttributes;
+using Attribute = cudaDeviceAttr;
+constexpr Attribute kClockRate = cudaDevAttrClockRate, kMemoryClockRate = cudaDevAttrMemoryClockRate;
 inline cudaError_t allocate_pinned(void** memory, size_t bytes) { return cudaHostAlloc(memory, bytes, 0); }
 inline cudaError_t free_pinned(void* memory) { return cudaFreeHost(memory); }
 
@@ -89,6 +95,34 @@ inline void check(GPU(Error_t) error, const char* doing) {
 }
 
 inline void check_launch() { check(GPU(GetLastError)(), "launching a kernel"); }
+
+// 0 if the card does not say.
+inline int attribute(Attribute which, int device) {
+  int value = 0;
+  if (GPU(DeviceGetAttribute)(&value, which, device) != GPU(Success)) (void)GPU(GetLastError)();
+  return value;
+}
+
+#if defined(SIMSEARCH_HIP) && !defined(__HIP_PLATFORM_NVIDIA__)
+inline std::string architecture(const DeviceProperties& properties) { return properties.gcnArchName; }
+
+// ROCm does not report it. Instinct cards have 1 or 2, and those for graphics 16, or 32 from RDNA 3 on.
+inline int float64_ratio(const DeviceProperties& properties, int) {
+  for (const char* instinct : {"gfx906", "gfx908", "gfx90a", "gfx94", "gfx95"}) {
+    if (architecture(properties).rfind(instinct, 0) == 0) return 2;
+  }
+  return properties.major >= 11 ? 32 : 16;
+}
+#else
+inline std::string architecture(const DeviceProperties&) { return ""; }
+
+inline int float64_ratio(const DeviceProperties&, int device) {
+  int ratio = 0;
+  if (cudaDeviceGetAttribute(&ratio, cudaDevAttrSingleToDoublePrecisionPerfRatio, device) != cudaSuccess)
+    (void)cudaGetLastError();
+  return ratio;
+}
+#endif
 
 #if defined(__CUDACC__) || defined(__HIP__) || defined(SIMSEARCH_EMULATED_WAVE)
 
@@ -137,13 +171,17 @@ SS_DEVICE T read_fresh(const T* at) {
   return *static_cast<const volatile T*>(at);
 }
 
-// Adds the products of four signed bytes.
+// Adds the products of four signed bytes. A card that is not known to have an instruction for it gets the loop.
 SS_DEVICE int dot4(int a, int b, int sum) {
 #if defined(__CUDA_ARCH__)
   return __dp4a(a, b, sum);
 #elif defined(__GFX11__) || defined(__GFX12__)
   return __builtin_amdgcn_sudot4(true, a, true, b, sum, false);
-#elif defined(__AMDGCN__) && !defined(__gfx900__) && !defined(__gfx1010__)
+#elif defined(__gfx906__) || defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx940__) ||   \
+    defined(__gfx941__) || defined(__gfx942__) || defined(__gfx950__) || defined(__gfx1011__) ||    \
+    defined(__gfx1012__) || defined(__gfx1030__) || defined(__gfx1031__) || defined(__gfx1032__) || \
+    defined(__gfx1033__) || defined(__gfx1034__) || defined(__gfx1035__) || defined(__gfx1036__) || \
+    defined(__gfx10_3_generic__) || defined(__gfx9_4_generic__)
   return __builtin_amdgcn_sdot4(a, b, sum, false);
 #else
   for (int i = 0; i < 32; i += 8) sum += int8_t(a >> i) * int8_t(b >> i);

@@ -6,25 +6,6 @@
 
 namespace simsearch::gpu {
 
-int device_count() {
-  int count = 0;
-  check(GPU(GetDeviceCount)(&count), "looking for a device");
-  return count;
-}
-
-DeviceInfo device_info(int device) {
-  DeviceProperties properties;
-  check(GPU(GetDeviceProperties)(&properties, device), "describing a device");
-  return {properties.name, properties.major, properties.minor, properties.multiProcessorCount};
-}
-
-int64_t free_memory(int device) {
-  OnDevice on_device(device);
-  size_t free = 0, total = 0;
-  check(GPU(MemGetInfo)(&free, &total), "starting");
-  return free;
-}
-
 Workspace::Workspace(int device, int64_t scratch, bool urgent)
     : device(device), scratch(scratch), info(device_info(device)), compute(urgent), transfer(urgent) {}
 Workspace::~Workspace() = default;

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "../cpu/threads.h"
+#include "devices.h"
 #include "filter_cache.h"
 
 namespace simsearch::gpu {
@@ -13,14 +14,6 @@ namespace simsearch::gpu {
 struct ScanWork;
 using ScanFunction = void (*)(const ScanWork&);
 
-struct DeviceInfo {
-  std::string name;
-  int major, minor, multiprocessors;
-};
-
-int device_count();
-DeviceInfo device_info(int device);
-int64_t free_memory(int device);
 // Throws unless this build has code that the current device can run.
 void check_code_for_device();
 

@@ -110,8 +110,8 @@ void check(Kind kind, Metric metric, int64_t queries, int64_t rows, int64_t dim)
     for (const Corpus* corpus : std::initializer_list<const Corpus*>{&bare, &index}) {
       if (!cpu::has(kernel.isa) || agrees({*corpus, filter, data.rows.slice(0, queries), kernel, team}, expected))
         continue;
-      printf("%s is wrong: data %d, metric %d, %ld x %ld x %ld\n", kernel.name, int(kind), int(metric), queries, rows,
-             dim);
+      printf("%s is wrong: data %d, metric %d, %d x %d x %d\n", kernel.name, int(kind), int(metric), int(queries),
+             int(rows), int(dim));
       exit(1);
     }
   }

@@ -69,7 +69,7 @@ def test_it_is_typed():
 
 # A module may import those of its own layer, and those after it.
 LAYERS = ["_functions", "_index", "_reading", "_run", "_planning", "_store", "_filters", "_devices", "_inputs"]
-BELOW_ALL = ["_results", "_errors", "_atomic", "_timing", "_extras", "_cpu", "__version__"]
+BELOW_ALL = ["_results", "_errors", "_atomic", "_timing", "_extras", "_system", "_cpu", "__version__"]
 
 
 def test_imports_run_one_way():

@@ -12,7 +12,8 @@ from machine import run_python
 from oracle import same_bits
 
 import simsearch
-from simsearch._devices.cores import available_cores, cgroup_quota
+from simsearch._devices.cores import available_cores
+from simsearch._system import cgroup_quota
 
 pytestmark = pytest.mark.large
 

@@ -5,6 +5,7 @@ import argparse
 from .. import __version__, _cpu
 from .._devices.backends import Vendor, vendors
 from .._devices.cpu import cpu
+from .._devices.interface import Device
 from .._devices.settings import settings
 from .._errors import DeviceError
 from .._planning import routes
@@ -17,6 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_reading_options(parser)
 
 
+def _kernels_of(device: Device) -> list[str]:
+    table = device.kernels(thorough=True).values()
+    return [
+        f"kernels: {', '.join(kernel.name for kernel in table if not kernel.obstacle)}",
+        *(f"no {kernel.name}: {kernel.obstacle}" for kernel in table if kernel.obstacle),
+    ]
+
+
 def _describe(backend: Vendor) -> list[str]:
     if backend.obstacle():
         return [f"not available: {backend.obstacle()}"]
@@ -24,12 +33,10 @@ def _describe(backend: Vendor) -> list[str]:
     lines = [f"built for {module.ARCHITECTURES}"]
     for number in range(backend.count()):
         try:
-            name, major, minor = module.describe(number)
+            name, major, minor, *_ = module.describe(number)
             free = module.free_memory(number)
             lines.append(f"{backend.name}:{number} is {name} ({major}.{minor}), with {free / 1e9:.1f} GB free")
-            table = backend.device(number).kernels(thorough=True).values()
-            lines.append(f"kernels: {', '.join(kernel.name for kernel in table if not kernel.obstacle)}")
-            lines += [f"no {kernel.name}: {kernel.obstacle}" for kernel in table if kernel.obstacle]
+            lines += _kernels_of(backend.device(number))
         except DeviceError as error:
             lines.append(f"not available: {error}")
     return lines
@@ -41,7 +48,7 @@ def _describe_machine() -> dict[str, list[str]]:
         "profile": [routes.profile().name],
         "cpu": [
             f"{settings.threads_for()} threads; instruction sets: {', '.join(_cpu.instruction_sets()) or 'baseline'}",
-            f"kernels: {', '.join(kernel.name for kernel in cpu.kernels().values() if not kernel.obstacle)}",
+            *_kernels_of(cpu),
         ],
         **{vendor: _describe(backend) for vendor, backend in vendors.items()},
     }

@@ -3,11 +3,13 @@
 import contextlib
 import importlib
 import importlib.util
-import os
 from collections.abc import Callable
 from typing import Any
 
 from .._errors import DeviceError
+from .._inputs.capsules import runtimes
+from .._system import after_fork
+from .card import Card
 from .cpu import cpu
 from .gpu import Gpu
 from .interface import Device
@@ -41,10 +43,11 @@ class Vendor:
     def __init__(self, name: str) -> None:
         self.name = name
         self._gpus: dict[int, Gpu] = {}
+        self.cards: dict[int, Card] = {}  # of those
         self._module: Any = None
         self._obstacle = ""
         self._count: int | None = None
-        os.register_at_fork(after_in_child=self._after_fork)
+        after_fork(self._after_fork)
 
     def _after_fork(self) -> None:
         if self._count:
@@ -92,6 +95,13 @@ class Vendor:
         if number not in self._gpus:
             if number >= self.count():
                 raise DeviceError(f"there is no device {self.name}:{number}; {self.count()} found, numbered from 0")
+            card, built_for = Card(*self._module.describe(number)), self._module.ARCHITECTURES
+            if not card.may_run(built_for):
+                raise DeviceError(
+                    f"{DeviceName(self.name, number)} is a {card.architecture}, but this build has code for "
+                    f"{built_for}; reinstall from source with SIMSEARCH_HIP_ARCHS={card.architecture.split(':')[0]}"
+                )
+            self.cards[number] = card
             self._gpus.setdefault(number, Gpu(self._module, DeviceName(self.name, number)))
             for listener in on_gpu_start:
                 listener()
@@ -100,6 +110,7 @@ class Vendor:
 
 vendors = {name: Vendor(name) for name in VENDORS}
 backends: dict[str, Host | Vendor] = {"cpu": Host(), **vendors}
+runtimes.update(vendors)
 
 
 def device_named(name: DeviceName) -> Device:
@@ -113,6 +124,11 @@ def first_gpu() -> Gpu | None:
 
 def gpu_started() -> bool:
     return any(vendor.started for vendor in vendors.values())
+
+
+def started_card() -> Card | None:
+    """The first that is in use. This starts nothing."""
+    return next((vendor.cards[min(vendor.cards)] for vendor in vendors.values() if vendor.cards), None)
 
 
 def device_of_kernel(kernel: str, for_pairs: bool) -> str:
@@ -133,7 +149,7 @@ def device_of_kernel(kernel: str, for_pairs: bool) -> str:
 
 def find_kernel(name: str, device: Device) -> Kernel:
     kernel = device.kernels().get(name)
-    if kernel and kernel.obstacle:
+    if kernel and (kernel.obstacle or kernel.provisional):
         kernel = device.kernels(thorough=True)[name]
     if kernel is None or kernel.obstacle:
         why = kernel.obstacle if kernel else "it is for another kind of processor"

@@ -15,16 +15,24 @@ class Cpu:
     name = CPU
 
     def __init__(self) -> None:
-        self._kernels = kernel_table(_cpu.kernels())
+        self._kernels = kernel_table(_cpu.kernels(False))
 
     def kernels(self, *, thorough: bool = False) -> dict[str, Kernel]:
+        if thorough:
+            self._kernels = kernel_table(_cpu.kernels(True))
         return self._kernels
 
+    def expected_kernel(self, sketch: bool) -> Kernel:
+        """The best, if the system permits it. The table has the slowest first."""
+        usable = [kernel for kernel in self._kernels.values() if not kernel.obstacle]
+        return [kernel for kernel in usable if sketch or not kernel.sketch][-1]
+
     def best_kernel(self, sketch: bool) -> Kernel:
-        """The table has the slowest first."""
-        return [kernel for kernel in self._kernels.values() if not kernel.obstacle and (sketch or not kernel.sketch)][
-            -1
-        ]
+        kernel = self.expected_kernel(sketch)
+        if kernel.provisional:
+            self.kernels(thorough=True)
+            return self.expected_kernel(sketch)
+        return kernel
 
     def top_k(
         self, route: Route, target: Target, selection: Selection, queries: Vectors, k: int

@@ -103,7 +103,7 @@ class Device(Protocol):
     def best_kernel(self, sketch: bool) -> Kernel: ...
 
     def kernels(self, *, thorough: bool = False) -> dict[str, Kernel]:
-        """With `thorough`, it may take long to load a library that one of them needs."""
+        """With `thorough`, it may load a library or ask for a permission that one of them needs."""
 
     def top_k(
         self, route: Route, target: Target, selection: Selection, queries: Vectors, k: int

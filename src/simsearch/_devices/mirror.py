@@ -132,7 +132,7 @@ class Mirror:
     def adopt(self, place: Place, contents: Contents, corpus: _cpu.Corpus, vectors: DeviceArray, owned: bool) -> None:
         """Sketches vectors that are on the device. Raises BadRowError."""
         native = self.gpu.module.Mirror.of_device_rows(place, corpus, vectors)
-        row_bytes = sketch_bytes(contents.dim) + owned * contents.dim * vectors.source.dtype.itemsize
+        row_bytes = sketch_bytes(contents.dim) + owned * contents.dim * vectors.itemsize
         self._copy, self._of = _Copy(native, contents.slots, row_bytes, contents.slots), contents
         self.adopted, self.has_vectors, self.level = vectors, True, None
         self._tell()

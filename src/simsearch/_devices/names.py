@@ -1,6 +1,8 @@
 """What devices and kernels are called."""
 
 import re
+import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,12 +28,18 @@ class DeviceName(NamedTuple):
 AUTO, CPU = DeviceName("auto"), DeviceName("cpu")
 
 
-def parse_device(device: Any) -> DeviceName:
-    """Takes torch's devices too."""
-    match = re.fullmatch(r"(auto|cpu)|(cuda|hip)(?::(\d{1,6}))?", str(device))
+def device_text(device: object) -> str:
+    """Of a name or of torch's device. ROCm's torch calls its devices cuda."""
+    torch = sys.modules.get("torch")
+    on_rocm = torch and isinstance(device, torch.device) and torch.version.hip
+    return str(device).replace("cuda", "hip") if on_rocm else str(device)
+
+
+def parse_device(device: object) -> DeviceName:
+    match = re.fullmatch(r"(auto)|(cpu|cuda|hip)(?::(\d{1,6}))?", device_text(device))
     if not match:
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda', 'hip' or numbered like 'cuda:1', but got {device!r}")
-    return DeviceName(match[1] or match[2], None if match[3] is None else int(match[3]))
+    return DeviceName(match[1] or match[2], None if match[3] is None or match[2] == "cpu" else int(match[3]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +48,8 @@ class Kernel:
     number: int  # in its module's table
     sketch: bool
     obstacle: str  # why it cannot run here, or nothing
+    provisional: bool = False  # it needs a permission that only a thorough look asks for
 
 
-def kernel_table(entries: list[tuple[str, bool, str]]) -> dict[str, Kernel]:
-    return {name: Kernel(name, number, sketch, obstacle) for number, (name, sketch, obstacle) in enumerate(entries)}
+def kernel_table(entries: Iterable[tuple[Any, ...]]) -> dict[str, Kernel]:
+    return {name: Kernel(name, number, *rest) for number, (name, *rest) in enumerate(entries)}

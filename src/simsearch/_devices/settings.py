@@ -8,7 +8,8 @@ from time import monotonic
 from typing import Any
 
 from .._inputs.checks import check_count
-from .cores import available_cores, cgroup_quota, default_threads
+from .._system import after_fork, cgroup_quota
+from .cores import available_cores, default_threads
 
 # More would only take turns on the cores, and the pool keeps every thread that it has started.
 _MOST_THREADS = max(16, 2 * (os.cpu_count() or 1))
@@ -71,7 +72,7 @@ class Settings:
         self.listeners: list[Callable[[], None]] = []
         self._cores = self._default_threads = 1
         self._cores_expire = 0.0
-        os.register_at_fork(after_in_child=self._forget)
+        after_fork(self._forget)
 
     def _forget(self) -> None:
         self._cores_expire = 0.0

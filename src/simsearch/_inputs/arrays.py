@@ -5,12 +5,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import _cpu
+from .capsules import VENDORS, Layout
 from .columns import from_column
 from .dtypes import BFLOAT16, FLOAT32, STORABLE, Array, DType, storage_dtype, widen
 from .libraries import Library, Torch, library_of
 
 LARGEST_DIM = 2**30
-_VENDORS = {2: "cuda", 13: "cuda", 10: "hip"}  # by DLPack's device type
 
 
 class DeviceArray:
@@ -24,13 +24,18 @@ class DeviceArray:
         self.capsule = library.capsule(source)
         self.shape, self.type, vendor, number = _cpu.describe_dlpack(self.capsule)
         self.ndim = len(self.shape)
-        self.device: tuple[str, int] = (_VENDORS[vendor], number)
+        self.device: tuple[str, int] = (VENDORS[vendor], number)
 
     @property
     def dtype(self) -> DType:
         """The type that it would be stored as."""
         storable = list(STORABLE.values())
         return storable[self.type] if self.type < len(storable) else FLOAT32
+
+    @property
+    def itemsize(self) -> int:
+        """Of its elements as they are."""
+        return _cpu.locate_dlpack(self.capsule)[3] // 8
 
     def new_results(self, k: int) -> tuple[Any, int, Any, int]:
         """For these queries: scores, their address, ids and their address."""
@@ -55,13 +60,6 @@ def _readable(array: Array, name: str) -> Array:
     raise TypeError(f"{name} must hold real numbers, but its dtype is {array.dtype}")
 
 
-def _on_gpu(value: Any) -> bool:
-    try:
-        return value.__dlpack_device__()[0] in _VENDORS
-    except (TypeError, ValueError, NotImplementedError):  # as Arrow says of every array that is not flat
-        return False
-
-
 def has_masked_values(value: Any) -> bool:
     return hasattr(value, "recordmask") and bool(np.ma.is_masked(value))
 
@@ -75,10 +73,11 @@ def _tensor_values(tensor: Any, library: Torch, name: str) -> Array:
 
 def _take(value: Any, name: str) -> Vectors:
     library = None if isinstance(value, np.ndarray) else library_of(value)
-    if library and (value.is_cuda if isinstance(library, Torch) else _on_gpu(value)):
+    if library and (value.is_cuda if isinstance(library, Torch) else library.on_gpu(value)):
         array = DeviceArray(value, library)
         if array.type < 0:
-            raise TypeError(f"{name} must hold real numbers, but its dtype is {value.dtype}")
+            dtype = value.dtype if hasattr(value, "dtype") else Layout.of(array.capsule).dtype
+            raise TypeError(f"{name} must hold real numbers, but its dtype is {dtype}")
         return array
     if has_masked_values(value):
         raise ValueError(f"{name} has masked values; fill them, or leave rows out with mask=")
@@ -87,9 +86,7 @@ def _take(value: Any, name: str) -> Vectors:
     if isinstance(library, Torch):
         return _readable(_tensor_values(value, library, name), name)
     try:
-        if library and not hasattr(value, "__array__"):
-            return _readable(np.from_dlpack(value), name)
-        values = np.asarray(value)
+        values = library.to_host(value) if library else np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} must be rows of numbers, all of one length: {error}") from None
     if values.dtype == object and values.ndim == 0:
@@ -155,7 +152,7 @@ def unusable_rows(rows: Array) -> Array:
 def bad_row_error(vectors: Vectors, name: str, row: int, mask: Array | None = None) -> ValueError:
     """For a row that a scan refused. Scans go in any order, so on the host an earlier row is looked for."""
     if isinstance(vectors, DeviceArray):
-        values = vectors.library.to_host(vectors.source[row] if vectors.ndim == 2 else vectors.source)
+        values = vectors.library.row_to_host(vectors.source, row) if vectors.ndim == 2 else vectors.to_host()
     else:
         matrix = np.atleast_2d(vectors)
         step = max(1, 2**20 // matrix.shape[1])

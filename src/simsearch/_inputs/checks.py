@@ -10,6 +10,7 @@ import numpy as np
 
 from .arrays import LARGEST_DIM, has_masked_values, host_values
 from .dtypes import Array
+from .libraries import library_of
 
 # In the order of Metric in csrc/common.h, which is also that of the file format.
 METRICS = ("cosine", "dot", "l2")
@@ -88,7 +89,7 @@ def check_ids(ids: Any, name: str, *, for_lookup: bool = False, matrix: bool = F
     Ids that are `for_lookup` may be read in place, and those that int64 cannot hold are left out.
     """
     is_plain = isinstance(ids, (list, str, bytes)) or hasattr(ids, "shape") or hasattr(ids, "__array__")
-    if not is_plain and isinstance(ids, Iterable):
+    if not is_plain and isinstance(ids, Iterable) and not library_of(ids):
         ids = list(ids)
     values = _listed(ids, name)
     if values.ndim > 1 + matrix:

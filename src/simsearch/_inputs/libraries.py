@@ -1,10 +1,12 @@
-"""What differs between torch, CuPy and other DLPack producers. None is imported unless the caller has done so."""
+"""What differs between torch, CuPy and other libraries' arrays. None is imported unless the caller has done so."""
 
+import contextlib
 import sys
 from typing import Any
 
 import numpy as np
 
+from .capsules import VENDORS, Layout, from_cuda_interface, from_dlpack, runnable_vendor
 from .dtypes import BFLOAT16, Array
 
 
@@ -13,9 +15,14 @@ class Library:
 
     makes_arrays = False
 
+    def on_gpu(self, array: Any) -> bool:
+        try:
+            return array.__dlpack_device__()[0] in VENDORS
+        except (TypeError, ValueError, NotImplementedError):  # as Arrow says of every array that is not flat
+            return False
+
     def capsule(self, array: Any) -> Any:
-        # The producer orders its work before the default stream, which `stream` then names.
-        return array.__dlpack__()
+        return from_dlpack(array)
 
     def stream(self, device: int) -> int:
         """The caller's current stream."""
@@ -25,7 +32,13 @@ class Library:
         """Waits for that stream, for a call that runs on another."""
 
     def to_host(self, array: Any) -> Array:
-        return np.asarray(array)
+        if hasattr(array, "__array__"):
+            with contextlib.suppress(TypeError):  # by which some refuse to copy from a GPU
+                return np.asarray(array)
+        return Layout.of(self.capsule(array)).values()
+
+    def row_to_host(self, array: Any, row: int) -> Array:
+        return self.to_host(array[row]) if self.makes_arrays else Layout.of(self.capsule(array)).row(row).values()
 
     def from_host(self, values: Array, like: Any) -> Any:
         return values
@@ -37,6 +50,16 @@ class Library:
     def copy(self, array: Any) -> Any:
         """A copy on the same device, or None."""
         return None
+
+
+class CudaInterface(Library):
+    """Any whose arrays have only `__cuda_array_interface__`."""
+
+    def on_gpu(self, array: Any) -> bool:
+        return runnable_vendor() is not None  # otherwise it may still be able to copy itself
+
+    def capsule(self, array: Any) -> Any:
+        return from_cuda_interface(array)
 
 
 class Torch(Library):
@@ -112,10 +135,11 @@ class CuPy(Library):
 
 
 _BY_TYPE: dict[type, Library | None] = {}
+_CUDA_INTERFACE = CudaInterface()
 
 
 def library_of(array: object) -> Library | None:
-    """None for what does not speak DLPack."""
+    """None for what speaks neither DLPack nor the CUDA array interface."""
     kind = type(array)
     if kind not in _BY_TYPE:
         if isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ())):
@@ -124,4 +148,4 @@ def library_of(array: object) -> Library | None:
             _BY_TYPE[kind] = CuPy()
         else:
             _BY_TYPE[kind] = Library() if hasattr(kind, "__dlpack_device__") else None
-    return _BY_TYPE[kind]
+    return _BY_TYPE[kind] or (_CUDA_INTERFACE if hasattr(array, "__cuda_array_interface__") else None)

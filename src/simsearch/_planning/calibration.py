@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from .._devices.backends import first_gpu
+from .._devices.cpu import cpu
 from .._devices.gpu import Gpu
 from .._devices.settings import settings
 from .._errors import DeviceError
@@ -78,8 +79,8 @@ class Bench:
 def _cpu_rates(bench: Bench, profile: Profile, threads: int, shapes: Sequence[Shape]) -> dict[str, Rates]:
     samples: dict[str, list[tuple[Rates, float]]] = {route: [] for route in CPU_ROUTES}
     # The routes take turns, so that a drift in the machine's speed favours none of them.
-    for shape, (route, kernel) in itertools.product(shapes, CPU_ROUTES.items()):
-        work, seconds = bench.measure(route, kernel.name, threads, shape)
+    for shape, route in itertools.product(shapes, CPU_ROUTES):
+        work, seconds = bench.measure(route, cpu.best_kernel(CPU_ROUTES[route].sketch).name, threads, shape)
         samples[route].append((cost.cpu_quantities(work, route, profile.grouping[route]), seconds * 1e9))
     return {route: fit(timed) for route, timed in samples.items()}
 

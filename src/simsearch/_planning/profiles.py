@@ -11,10 +11,13 @@ from typing import Any
 
 from .. import __version__, _cpu
 from .._atomic import replacing
+from .._devices.card import Card
 from .._devices.cpu import cpu
+from .._system import card_models, cpu_model, link_speed, text_of
+from .cards import carried_over
 from .cost import Grouping, Profile, Rates
 
-CPU_ROUTES = {route: cpu.best_kernel(sketch=route != "floats") for route in ("floats", "sketching", "index")}
+CPU_ROUTES = {route: cpu.expected_kernel(sketch=route != "floats") for route in ("floats", "sketching", "index")}
 _MULTIPLY = {"avx2-int8": 0.010, "avx512-int8": 0.005, "amx-int8": 0.0022}.get(CPU_ROUTES["index"].name, 0.017)
 CENTRE_NANOSECONDS = 40e3  # to fetch a sample of a corpus on the device, and send its centre back
 
@@ -59,18 +62,14 @@ REFERENCE = Profile(
 )
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""
+def default_for(card: Card | None) -> Profile:
+    """Until a GPU has started, it is taken to be a fast one, so that any work that might pay for it looks."""
+    return carried_over(DEFAULT, card, link_speed(card.pci_address)) if card else DEFAULT
 
 
 def _hardware() -> str:
     """Tells machines apart without starting a GPU."""
-    model = next((line for line in _read(Path("/proc/cpuinfo")).splitlines() if line.startswith("model name")), "")
-    cards = [_read(path).partition("\n")[0] for path in sorted(Path("/proc/driver/nvidia/gpus").glob("*/information"))]
-    cards += [_read(path) for path in sorted(Path("/sys/class/drm").glob("card?/device/device"))]
+    model, cards = cpu_model(), card_models()
     visible = [os.environ.get(f"{vendor}_VISIBLE_DEVICES") for vendor in ("CUDA", "HIP")]
     return repr([__version__, platform.machine(), model, os.cpu_count(), _cpu.instruction_sets(), cards, visible])
 
@@ -112,7 +111,7 @@ def cached() -> Profile | None:
     if _unsaved:
         return _unsaved[0]
     try:
-        stored = json.loads(_read(cache_path()))
+        stored = json.loads(text_of(cache_path()))
         fields = stored["profile"]
         if stored["hardware"] != _hardware():
             return None

@@ -1,7 +1,6 @@
 """The route that some work takes: a device and a kernel."""
 
 import functools
-import os
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,15 +11,17 @@ from .._devices.backends import (
     first_gpu,
     gpu_started,
     on_gpu_start,
+    started_card,
     vendors,
 )
 from .._devices.cpu import cpu
 from .._devices.interface import Device, Route
-from .._devices.names import AUTO, CPU, PAIR_KERNELS, DeviceName, parse_device
+from .._devices.names import AUTO, CPU, PAIR_KERNELS, DeviceName, device_text, parse_device
 from .._devices.residency import Placement, Whereabouts
 from .._devices.settings import settings
 from .._errors import CallDeclinedError, DeviceError, warn_once, warned
 from .._inputs.checks import check_count
+from .._system import after_fork
 from . import cost, profiles
 from .cost import Estimate, Profile, Work
 
@@ -62,14 +63,15 @@ def check_run(device: Any, kernel: Any, threads: Any, *, for_pairs: bool = False
         raise TypeError(f"kernel must be a name, but got {kernel!r}")
     if threads is None and kernel == "auto" == device:
         return ANYWHERE
-    return _checked_run(str(device), kernel, None if threads is None else check_count(threads, "threads"), for_pairs)
+    name = device if type(device) is str else device_text(device)
+    return _checked_run(name, kernel, None if threads is None else check_count(threads, "threads"), for_pairs)
 
 
 @functools.cache
 def profile() -> Profile:
     if settings.profile == "reference":
         return profiles.REFERENCE
-    return (settings.profile != "default" and profiles.cached()) or profiles.DEFAULT
+    return (settings.profile != "default" and profiles.cached()) or profiles.default_for(started_card())
 
 
 def crossover_dim() -> int | None:
@@ -135,19 +137,22 @@ class _Plan:
 
 @functools.lru_cache(maxsize=4096)
 def _plan(work: Work, run: Run, where: Whereabouts, threads: int, paid: bool) -> _Plan:
-    work = placed(work, where)
-    expected, named = forecast(work, threads), _named_device(run, where)
+    """Getting a GPU may start it, and only then does the forecast go by its own figures."""
+    work, named = placed(work, where), _named_device(run, where)
     if named != AUTO:
         device = device_named(named)
         reason = (
             f"device '{device.name}' was asked for" if run.kernel == "auto" else f"kernel {run.kernel!r} was asked for"
         )
-        return _Plan(_route(device, expected, threads, reason, run.kernel, named=True))
+        return _Plan(_route(device, forecast(work, threads), threads, reason, run.kernel, named=True))
+    expected = forecast(work, threads)
     if where.born_on is None and not expected.favours_gpu:
         return _Plan(_route(cpu, expected, threads, expected.reason))
     try:
         if where.born_on is not None:
-            return _Plan(_route(device_named(where.born_on), expected, threads, "the data is on the GPU"))
+            return _Plan(
+                _route(device_named(where.born_on), forecast(work, threads), threads, "the data is on the GPU")
+            )
         started = gpu_started()
         if not (paid or expected.ruled) and (setup := cost.setup_seconds(profile(), work, started)):
             reason = (
@@ -159,6 +164,8 @@ def _plan(work: Work, run: Run, where: Whereabouts, threads: int, paid: bool) ->
         gpu = device_named(there) if there and not vendors[there.kind].obstacle() else first_gpu()
         if gpu is None or gpu.name in _failed:
             return _Plan(_route(cpu, expected, threads, "the GPU has failed" if gpu else "no GPU can run here"))
+        if not (expected := forecast(work, threads)).favours_gpu:
+            return _Plan(_route(cpu, expected, threads, expected.reason))
         return _Plan(_route(gpu, expected, threads, _gpu_reason(work, expected)))
     except DeviceError as error:
         route = replace(_route(cpu, expected, threads, f"the GPU cannot run: {error}"), settled=False)
@@ -197,14 +204,19 @@ def _plan_afresh() -> None:
     era += 1
 
 
-def _forget() -> None:
-    for cached in (profile, forecast, _checked_run):
-        cached.cache_clear()
-    _failed.clear()
+def _predict_afresh() -> None:
+    profile.cache_clear()
+    forecast.cache_clear()
     _plan_afresh()
+
+
+def _forget() -> None:
+    _checked_run.cache_clear()
+    _failed.clear()
+    _predict_afresh()
     warned.clear()
 
 
 settings.listeners.append(_forget)
-on_gpu_start.append(_plan_afresh)
-os.register_at_fork(after_in_child=_plan_afresh)
+on_gpu_start.append(_predict_afresh)
+after_fork(_plan_afresh)

@@ -6,7 +6,6 @@ by a thread of the queue's, so that Ctrl-C in one caller reaches no other.
 
 import collections
 import contextlib
-import os
 import queue
 import sys
 import threading
@@ -20,6 +19,7 @@ from .._devices.settings import settings
 from .._inputs.arrays import DeviceArray
 from .._planning import routes
 from .._store.state import State
+from .._system import after_fork
 from . import merging
 from .executor import complete, execute, prepare, work_of
 from .request import Request
@@ -237,4 +237,4 @@ def _after_fork() -> None:
         waiting._reset()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+after_fork(_after_fork)

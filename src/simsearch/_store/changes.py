@@ -217,7 +217,7 @@ def adopted(state: State, vectors: DeviceArray, entries: Entries, copy: bool, th
 
     def adopt(place: Place) -> tuple[State, bool]:
         with gpu.budget.lock:
-            row_bytes = sketch_bytes(dim) + copy * dim * vectors.source.dtype.itemsize + 8 * len(entries.attributes)
+            row_bytes = sketch_bytes(dim) + copy * dim * vectors.itemsize + 8 * len(entries.attributes)
             if count * row_bytes > gpu.budget.room():
                 return state, False
             own = DeviceArray(vectors.library.copy(vectors.source), vectors.library) if copy else vectors

@@ -1,7 +1,6 @@
 """The one owner of an index's state. Writers take turns here; readers never come."""
 
 import contextlib
-import os
 import sys
 import threading
 import weakref
@@ -11,6 +10,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from .. import _cpu
 from .._devices.settings import settings
+from .._system import after_fork
 from . import upkeep
 from .rows import STEPS
 from .state import State
@@ -134,4 +134,4 @@ def _after_fork() -> None:
         store._after_fork()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+after_fork(_after_fork)

@@ -1,6 +1,5 @@
 """Runs the study's experiments, and returns plain data."""
 
-import os
 import platform
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,6 +11,7 @@ from .._devices.settings import settings
 from .._errors import DeviceError
 from .._functions import topk
 from .._index import Index
+from .._system import free_bytes
 from .._timing import median_seconds
 from . import cases
 
@@ -20,14 +20,6 @@ Progress = Callable[[str], None]
 MAP_ROWS = 10_000
 MAP_QUERIES = (1, 4, 16, 64, 256, 1024)
 MAP_DIMS = (128, 256, 512, 1024, 2048, 4096)
-
-
-def free_bytes() -> int:
-    try:
-        with open("/proc/meminfo") as lines:
-            return next(1024 * int(line.split()[1]) for line in lines if line.startswith("MemAvailable"))
-    except (OSError, StopIteration):
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
 
 
 def machine() -> dict[str, Any]:

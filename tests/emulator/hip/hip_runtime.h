@@ -2,7 +2,8 @@
 //
 // A stream runs nothing until something waits for it, and then only what that needs. So work that is not ordered by an
 // event or a wait runs in the wrong order, and host memory that is reused too early arrives changed. Using a stream, an
-// event or memory under another device than its own aborts.
+// event or memory under another device than its own aborts. So does a launch on a card that SIMSEARCH_EMULATED_CARD
+// names, for which there is no code.
 #pragma once
 
 #include <deque>
@@ -13,12 +14,18 @@
 
 #include "kernels.h"
 
-enum hipError_t { hipSuccess, hipErrorOutOfMemory };
+enum hipError_t { hipSuccess, hipErrorOutOfMemory, hipErrorNotSupported };
+enum hipDeviceAttribute_t { hipDeviceAttributeClockRate, hipDeviceAttributeMemoryClockRate };
 enum { hipMemcpyDefault, hipStreamNonBlocking, hipEventDisableTiming };
 
 struct hipDeviceProp_t {
   const char* name = "CPU emulator";
-  int major = 0, minor = 0, multiProcessorCount = 1;
+  int major = 0, minor = 0, multiProcessorCount = 1, memoryBusWidth = 0;
+  const char* gcnArchName = getenv("SIMSEARCH_EMULATED_CARD") ? getenv("SIMSEARCH_EMULATED_CARD") : "emulator";
+};
+
+struct hipPointerAttribute_t {
+  int device;
 };
 
 namespace emulator {
@@ -88,6 +95,7 @@ inline void check_owner(const void* address) {
 }
 
 inline void launch(unsigned blocks, unsigned threads, Stream* stream, std::function<void()> kernel) {
+  require(!getenv("SIMSEARCH_EMULATED_CARD"), "no code for this card");
   enqueue(stream, [=] { run_grid(blocks, threads, kernel); });
 }
 
@@ -146,6 +154,12 @@ inline hipError_t hipGetDeviceCount(int* count) { return *count = emulator::kDev
 inline hipError_t hipGetDevice(int* device) { return *device = emulator::device, hipSuccess; }
 inline hipError_t hipSetDevice(int device) { return emulator::device = device, hipSuccess; }
 inline hipError_t hipGetDeviceProperties(hipDeviceProp_t*, int) { return hipSuccess; }
+inline hipError_t hipDeviceGetAttribute(int*, hipDeviceAttribute_t, int) { return hipErrorNotSupported; }
+inline hipError_t hipDeviceGetPCIBusId(char*, int, int) { return hipErrorNotSupported; }
+// The tests' arrays stand for memory of the first device.
+inline hipError_t hipPointerGetAttributes(hipPointerAttribute_t* found, const void*) {
+  return *found = {0}, hipSuccess;
+}
 
 inline hipError_t hipStreamCreateWithPriority(hipStream_t* stream, int, int) {
   *stream = new emulator::Stream(new emulator::Queue{emulator::device, {}});
