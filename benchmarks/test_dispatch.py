@@ -1,4 +1,4 @@
-"""Calibrated "auto" against the best forced choice, over a grid of shapes, on host and device data."""
+"""Device "auto", calibrated and not, against the best forced choice, over a grid of shapes, on host and device data."""
 
 import functools
 import itertools
@@ -7,12 +7,15 @@ import timeit
 
 import numpy as np
 import pytest
+import uncalibrated
 
 import simsearch
+from simsearch._devices.backends import started_card
 from simsearch._devices.cpu import cpu
 from simsearch._devices.residency import Placement, Whereabouts
 from simsearch._devices.settings import settings
-from simsearch._planning import cost, routes
+from simsearch._planning import cost, profiles, routes
+from simsearch._system import link_speed
 from simsearch._timing import median_seconds
 
 QUERIES, DIMS, ROWS = (1, 8, 64, 512, 4096), (128, 768, 4096), (1, 100, 10_000, 100_000, 1_000_000)
@@ -92,15 +95,24 @@ def test_auto_against_the_best_forced_choice(benchmark, note, tmp_path, monkeypa
         calls = {k: functools.partial(search, kernel=k) for k in [*kernels, "auto"] if k not in slow}
         times = time_in_turns(calls)
         auto = times.pop("auto")
-        cells.append((auto / min(times.values()), name, {**times, "auto": auto}))
-    profile = routes.profile()
+        cells.append({"name": name, "work": work, "kernels": kernels, "times": times, "auto": auto})
+    card = started_card()
+    machine = {
+        "threads": settings.threads_for(),
+        "card": card,
+        "link": card and link_speed(card.pci_address),
+        "default": profiles.DEFAULT._asdict(),
+    }
+    benchmark.extra_info.update(cells=cells, machine=machine, profile=routes.profile()._asdict())
     simsearch.configure()
-    near = sum(ratio <= 1.25 for ratio, *_ in cells) / len(cells)
-    note(f"of {len(cells)} cells, {near:.1%} are within 1.25x (target 95%); the worst is {max(cells)[0]:.2f}x (2x)")
-    for ratio, name, times in itertools.takewhile(lambda cell: cell[0] > 1.25, sorted(cells, reverse=True)):
-        note(f"  {ratio:.2f}x {name}: " + ", ".join(f"{kernel} {t * 1e3:.3g}" for kernel, t in times.items()))
+    ratios = sorted(((cell["auto"] / min(cell["times"].values()), cell) for cell in cells), key=lambda pair: -pair[0])
+    near = sum(ratio <= 1.25 for ratio, _ in ratios) / len(cells)
+    note(f"of {len(cells)} cells, {near:.1%} are within 1.25x (target 95%); the worst is {ratios[0][0]:.2f}x (2x)")
+    for ratio, cell in itertools.takewhile(lambda pair: pair[0] > 1.25, ratios):
+        note(f"  {ratio:.2f}x {cell['name']}: {uncalibrated.in_milliseconds(cell['times'] | {'auto': cell['auto']})}")
+    for line in uncalibrated.report(benchmark.extra_info):
+        note(line)
     note(f"skipped, as predicted to take over {LIMIT} s: {'; '.join(skipped)}")
-    benchmark.extra_info.update(cells=cells, profile=profile)
 
 
 def test_the_cost_of_choosing(benchmark, note):

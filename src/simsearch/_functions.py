@@ -1,14 +1,24 @@
 """The public functions."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from ._filters.filter import Conditions
+from ._devices.names import KernelName, PairKernel
+from ._filters.filter import Conditions, Masked
 from ._filters.language import read_mask
 from ._index import Index
 from ._inputs.arrays import as_vectors, like, row_count
 from ._inputs.checks import check_count, check_mask, check_metric
+from ._inputs.protocols import (
+    DeviceLike,
+    Floats,
+    Ints,
+    Metric,
+    Tensor,
+    VectorsLike,
+)
+from ._options import MatrixOptions, PairOptions, TopKOptions
 from ._planning import calibration
 from ._planning.explain import Plan, plan_of
 from ._planning.routes import check_run
@@ -18,16 +28,27 @@ from ._run.arrays import ArrayRows
 from ._run.executor import Searched, execute, work_of
 from ._run.request import Matrix, Pairs, Request, TopK
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
+
+@overload
 def topk(
-    queries: Any,
-    corpus: Any,
+    queries: Tensor, corpus: VectorsLike, k: int = 10, **options: "Unpack[TopKOptions]"
+) -> SearchResult[Tensor, Tensor]: ...
+@overload
+def topk(
+    queries: VectorsLike, corpus: VectorsLike, k: int = 10, **options: "Unpack[TopKOptions]"
+) -> SearchResult[Floats, Ints]: ...
+def topk(
+    queries: VectorsLike,
+    corpus: VectorsLike,
     k: int = 10,
     *,
-    metric: str = "cosine",
-    mask: Any = None,
-    device: str = "auto",
-    kernel: str = "auto",
+    metric: Metric = "cosine",
+    mask: Masked = None,
+    device: DeviceLike = "auto",
+    kernel: KernelName = "auto",
     threads: int | None = None,
 ) -> SearchResult:
     """The exact k best rows of `corpus` for each query: best score first, and among equal scores the lowest row.
@@ -51,7 +72,18 @@ def topk(
     return found if wanted is queries else SearchResult(like(queries, found.scores), like(queries, found.ids))
 
 
-def cosine(a: Any, b: Any, *, device: str = "auto", kernel: str = "auto", threads: int | None = None) -> Any:
+@overload
+def cosine(a: Tensor, b: VectorsLike, **options: "Unpack[PairOptions]") -> Tensor: ...
+@overload
+def cosine(a: VectorsLike, b: VectorsLike, **options: "Unpack[PairOptions]") -> Floats: ...
+def cosine(
+    a: VectorsLike,
+    b: VectorsLike,
+    *,
+    device: DeviceLike = "auto",
+    kernel: KernelName | PairKernel = "auto",
+    threads: int | None = None,
+) -> Any:
     """The canonical cosine of row i of `a` with row i of `b`, or one float32 for two vectors.
 
     Kernels "cuda-reduction" and "cuda-atomic" are for this function. The second adds in no fixed order, so its last
@@ -67,13 +99,17 @@ def cosine(a: Any, b: Any, *, device: str = "auto", kernel: str = "auto", thread
     return (found if first is a else like(a, found))[()]
 
 
+@overload
+def similarity(queries: Tensor, corpus: VectorsLike, **options: "Unpack[MatrixOptions]") -> Tensor: ...
+@overload
+def similarity(queries: VectorsLike, corpus: VectorsLike, **options: "Unpack[MatrixOptions]") -> Floats: ...
 def similarity(
-    queries: Any,
-    corpus: Any,
+    queries: VectorsLike,
+    corpus: VectorsLike,
     *,
-    metric: str = "cosine",
-    device: str = "auto",
-    kernel: str = "auto",
+    metric: Metric = "cosine",
+    device: DeviceLike = "auto",
+    kernel: KernelName = "auto",
     threads: int | None = None,
 ) -> Any:
     """The score of every query with every row, of shape (queries, rows), or (rows,) for one vector.
@@ -88,12 +124,12 @@ def similarity(
 
 
 def explain(
-    queries: Any,
-    corpus_or_index: Any,
+    queries: VectorsLike,
+    corpus_or_index: VectorsLike | Reading,
     k: int = 10,
     *,
-    device: str = "auto",
-    kernel: str = "auto",
+    device: DeviceLike = "auto",
+    kernel: KernelName = "auto",
     threads: int | None = None,
 ) -> Plan:
     """The device and kernel that this search would use now, without running it."""

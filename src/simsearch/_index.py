@@ -13,10 +13,19 @@ from ._devices.names import AUTO, parse_device
 from ._devices.residency import Residency
 from ._devices.settings import settings
 from ._errors import BadRowError, DeviceError
-from ._filters.filter import read_filter
+from ._filters.filter import Where, read_filter
 from ._inputs.arrays import DeviceArray, Vectors, as_vectors, bad_row_error, is_empty_list, on_host, row_count
 from ._inputs.checks import check_dim, check_ids, check_metric
 from ._inputs.dtypes import Array, name_of, parse_dtype, storage_dtype
+from ._inputs.protocols import (
+    AttributesLike,
+    DeviceLike,
+    IdsLike,
+    Ints,
+    Metric,
+    StorageType,
+    VectorsLike,
+)
 from ._inputs.values import read_attributes
 from ._reading import Reading, Snapshot
 from ._run.queue import Queue
@@ -53,14 +62,14 @@ class Index(Reading):
 
     def __init__(
         self,
-        vectors: Any = None,
+        vectors: VectorsLike | None = None,
         *,
         dim: int | None = None,
-        dtype: Any = None,
-        ids: Any = None,
-        attributes: Any = None,
-        metric: str = "cosine",
-        device: str = "auto",
+        dtype: StorageType | None = None,
+        ids: IdsLike | None = None,
+        attributes: AttributesLike | None = None,
+        metric: Metric = "cosine",
+        device: DeviceLike = "auto",
         copy: bool = True,
     ) -> None:
         if isinstance(vectors, int | np.integer):
@@ -85,7 +94,7 @@ class Index(Reading):
         residency = Residency(parse_device(device))
         residency.home_gpu()
         state, self._metadata = first(residency)
-        self._source, self._queue, self._metric = Store(state), Queue(), state.layout.metric
+        self._source, self._queue, self._metric = Store(state), Queue(), check_metric(state.layout.metric)
 
     def _start_with(self, rows: Vectors, entries: Entries, copy: bool) -> None:
         store, threads = self._store(), settings.threads_for()
@@ -110,25 +119,27 @@ class Index(Reading):
         rows = on_host(as_vectors(vectors, "vectors", self.dim, "the index"))
         return rows if rows.ndim == 2 else rows[None]
 
-    def add(self, vectors: Any, *, ids: Any = None, attributes: Any = None) -> Array:
+    def add(
+        self, vectors: VectorsLike, *, ids: IdsLike | None = None, attributes: AttributesLike | None = None
+    ) -> Ints:
         """Appends one vector or a matrix, and returns the ids. By default they count up from above the largest ever
         used. If anything is wrong, such as an id that is taken, nothing is added."""
         rows = self._new_rows(vectors)
         return self._store().apply(changes.added, rows, _entries(len(rows), ids, attributes), settings.threads_for())
 
-    def upsert(self, vectors: Any, *, ids: Any, attributes: Any = None) -> None:
+    def upsert(self, vectors: VectorsLike, *, ids: IdsLike, attributes: AttributesLike | None = None) -> None:
         """Replaces the rows that have these ids, in their places, and appends the rest. A row that is replaced keeps
         the attributes that are not given."""
         rows = self._new_rows(vectors)
         entries = _entries(len(rows), check_ids(ids, "ids") if ids is None else ids, attributes)
         self._store().apply(changes.upserted, rows, entries, settings.threads_for())
 
-    def set_attributes(self, ids: Any, attributes: Any) -> None:
+    def set_attributes(self, ids: IdsLike, attributes: AttributesLike) -> None:
         """Sets these columns of these rows, and leaves the others. None or NaN unsets a value. Raises KeyError."""
         checked = check_ids(ids, "ids")
         self._store().apply(changes.with_attributes, Entries(checked, read_attributes(attributes, len(checked))))
 
-    def remove(self, ids: Any = None, *, where: Any = None) -> int:
+    def remove(self, ids: IdsLike | None = None, *, where: Where = None) -> int:
         """Removes the rows that have these ids, or that pass `where`, or that do both. Returns how many they were."""
         if ids is None and where is None:
             raise TypeError("remove needs ids, or where=")
@@ -157,7 +168,12 @@ class Index(Reading):
 
     @classmethod
     def load(
-        cls, path: "str | os.PathLike[str]", *, mmap: bool = False, verify: bool | None = None, device: str = "auto"
+        cls,
+        path: "str | os.PathLike[str]",
+        *,
+        mmap: bool = False,
+        verify: bool | None = None,
+        device: DeviceLike = "auto",
     ) -> "Index":
         """Opens a saved index, on any device. Raises FormatError for a damaged file.
 

@@ -1,17 +1,28 @@
 """What an Index and its snapshots have in common: everything that only reads."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from ._atomic import replacing
+from ._devices.names import KernelName
 from ._devices.settings import settings
-from ._filters.filter import read_filter
+from ._filters.filter import Listed, Masked, Where, read_filter
 from ._filters.selection import select
 from ._inputs.arrays import as_vectors, like, row_count
 from ._inputs.checks import IdRangeError, check_count, check_ids, check_threshold
 from ._inputs.dtypes import BFLOAT16, Array, DType, for_users
+from ._inputs.protocols import (
+    DeviceLike,
+    Floats,
+    IdsLike,
+    Ints,
+    Metric,
+    Tensor,
+    VectorsLike,
+)
+from ._options import RangeOptions, RunOptions, SearchOptions
 from ._planning.routes import ANYWHERE, check_run
 from ._results import RangeResult, SearchResult, without_own_ids
 from ._run.executor import execute
@@ -19,6 +30,9 @@ from ._run.queue import Queue, Source
 from ._run.request import Request, Scores, TopK, Within, top_k
 from ._store import file
 from ._store.state import State
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _NEIGHBOR_VALUES = 1 << 22  # how many values and results `neighbors` has in hand at a time
 
@@ -71,7 +85,7 @@ def _like(queries: Any, found: SearchResult) -> SearchResult:
 class Reading:
     _source: Source | None
     _queue: Queue
-    _metric: str
+    _metric: Metric
     _metadata: bytes
 
     def _open_source(self) -> Source:
@@ -83,18 +97,26 @@ class Reading:
     def _state(self) -> State:
         return self._open_source().current()
 
+    @overload
+    def search(
+        self, queries: Tensor, k: int = 10, **options: "Unpack[SearchOptions]"
+    ) -> SearchResult[Tensor, Tensor]: ...
+    @overload
+    def search(
+        self, queries: VectorsLike, k: int = 10, **options: "Unpack[SearchOptions]"
+    ) -> SearchResult[Floats, Ints]: ...
     def search(
         self,
-        queries: Any,
+        queries: VectorsLike,
         k: int = 10,
         *,
         group_by: str | None = None,
-        where: Any = None,
-        mask: Any = None,
-        allow: Any = None,
-        exclude: Any = None,
-        device: str = "auto",
-        kernel: str = "auto",
+        where: Where = None,
+        mask: Masked = None,
+        allow: Listed = None,
+        exclude: Listed = None,
+        device: DeviceLike = "auto",
+        kernel: KernelName = "auto",
         threads: int | None = None,
     ) -> SearchResult:
         """The exact k best rows for each query: best score first, and among equal scores the lowest id.
@@ -113,18 +135,26 @@ class Reading:
         found: SearchResult = self._queue.search(source, state, request)
         return found if type(found.ids) is type(queries) else _like(queries, found)
 
+    @overload
+    async def asearch(
+        self, queries: Tensor, k: int = 10, **options: "Unpack[SearchOptions]"
+    ) -> SearchResult[Tensor, Tensor]: ...
+    @overload
+    async def asearch(
+        self, queries: VectorsLike, k: int = 10, **options: "Unpack[SearchOptions]"
+    ) -> SearchResult[Floats, Ints]: ...
     async def asearch(
         self,
-        queries: Any,
+        queries: VectorsLike,
         k: int = 10,
         *,
         group_by: str | None = None,
-        where: Any = None,
-        mask: Any = None,
-        allow: Any = None,
-        exclude: Any = None,
-        device: str = "auto",
-        kernel: str = "auto",
+        where: Where = None,
+        mask: Masked = None,
+        allow: Listed = None,
+        exclude: Listed = None,
+        device: DeviceLike = "auto",
+        kernel: KernelName = "auto",
         threads: int | None = None,
     ) -> SearchResult:
         """As `search`, without blocking the event loop. Do not change the arguments until it returns."""
@@ -133,18 +163,26 @@ class Reading:
         found: SearchResult = await self._queue.submit(source, request)
         return found if type(found.ids) is type(queries) else _like(queries, found)
 
+    @overload
+    def range_search(
+        self, queries: Tensor, threshold: float, **options: "Unpack[RangeOptions]"
+    ) -> RangeResult[Tensor, Tensor]: ...
+    @overload
+    def range_search(
+        self, queries: VectorsLike, threshold: float, **options: "Unpack[RangeOptions]"
+    ) -> RangeResult[Floats, Ints]: ...
     def range_search(
         self,
-        queries: Any,
+        queries: VectorsLike,
         threshold: float,
         *,
         max_results: int | None = 10_000_000,
-        where: Any = None,
-        mask: Any = None,
-        allow: Any = None,
-        exclude: Any = None,
-        device: str = "auto",
-        kernel: str = "auto",
+        where: Where = None,
+        mask: Masked = None,
+        allow: Listed = None,
+        exclude: Listed = None,
+        device: DeviceLike = "auto",
+        kernel: KernelName = "auto",
         threads: int | None = None,
     ) -> RangeResult:
         """Every row that scores `threshold` or more, or for l2 lies within that distance.
@@ -160,8 +198,14 @@ class Reading:
         return RangeResult(*(like(queries, part) for part in found))
 
     def neighbors(
-        self, k: int = 10, *, where: Any = None, device: str = "auto", kernel: str = "auto", threads: int | None = None
-    ) -> SearchResult:
+        self,
+        k: int = 10,
+        *,
+        where: Where = None,
+        device: DeviceLike = "auto",
+        kernel: KernelName = "auto",
+        threads: int | None = None,
+    ) -> "SearchResult[Floats, Ints]":
         """For each row, in the order of `ids`, the k best other rows that pass `where`, as NumPy arrays."""
         k, conditions, run = check_count(k, "k"), read_filter(where), check_run(device, kernel, threads)
         state = self._state()
@@ -178,10 +222,20 @@ class Reading:
             width = found.ids.shape[1]
             scores[part, :width], ids[part, :width] = found
             longest = max(longest, width)
-        return SearchResult(*(np.ascontiguousarray(part[:, :longest]) for part in (scores, ids)))
+        return SearchResult(np.ascontiguousarray(scores[:, :longest]), np.ascontiguousarray(ids[:, :longest]))
 
+    @overload
+    def score(self, queries: Tensor, ids: IdsLike, **options: "Unpack[RunOptions]") -> Tensor: ...
+    @overload
+    def score(self, queries: VectorsLike, ids: IdsLike, **options: "Unpack[RunOptions]") -> Floats: ...
     def score(
-        self, queries: Any, ids: Any, *, device: str = "auto", kernel: str = "auto", threads: int | None = None
+        self,
+        queries: VectorsLike,
+        ids: IdsLike,
+        *,
+        device: DeviceLike = "auto",
+        kernel: KernelName = "auto",
+        threads: int | None = None,
     ) -> Any:
         """The scores that a search gives these rows: one list for all queries, or a matrix with a row for each.
 
@@ -196,7 +250,7 @@ class Reading:
         scores = like(queries, execute(state, Request(wanted, Scores(slots), None, check_run(device, kernel, threads))))
         return scores[..., 0] if _is_one_id(ids) else scores
 
-    def count(self, where: Any = None) -> int:
+    def count(self, where: Where = None) -> int:
         """How many rows pass."""
         state, conditions = self._state(), read_filter(where)
         if conditions is None:
@@ -204,7 +258,7 @@ class Reading:
         conditions.refuse_each("count")
         return select(state, conditions, 1, settings.threads_for()).passing
 
-    def get(self, ids: Any) -> Array:
+    def get(self, ids: IdsLike) -> Array:
         """The stored values, not normalised: a vector for each id, in the shape of `ids`. Raises KeyError.
 
         In a matrix, the -1 that pads a search's results gives NaN, or zeros if the index holds integers.
@@ -220,7 +274,7 @@ class Reading:
             rows[slots.reshape(-1) >= 0] = found
         return rows[0] if _is_one_id(ids) else rows.reshape(*slots.shape, rows.shape[1])
 
-    def get_attributes(self, ids: Any) -> dict[str, list[Any]]:
+    def get_attributes(self, ids: IdsLike) -> dict[str, list[Any]]:
         """For each attribute, a value or None for each id: a list, or for a matrix a list of those. Raises KeyError."""
         state = self._state()
         slots = _slots_of(state, ids)
@@ -243,7 +297,7 @@ class Reading:
         return np.ndim(id) == 0 and len(wanted) == 1 and bool(state.find(wanted)[0] >= 0)  # type: ignore[arg-type]
 
     @property
-    def ids(self) -> Array:
+    def ids(self) -> Ints:
         """Read-only, in insertion order, and as they are now."""
         return self._state().ids()
 
@@ -267,7 +321,7 @@ class Reading:
         return self._state().nbytes()
 
     @property
-    def metric(self) -> str:
+    def metric(self) -> Metric:
         return self._metric
 
     @property

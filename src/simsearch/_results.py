@@ -1,36 +1,57 @@
 """What searches return."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 import numpy as np
 
+if TYPE_CHECKING:  # Python 3.10 has no generic named tuples
+    from typing_extensions import TypeVar
 
-class SearchResult(NamedTuple):
-    """float32 scores, best first, and their int64 ids, in the kind of array that the queries were.
+    _Floats = TypeVar("_Floats", default=Any, covariant=True)
+    _Ints = TypeVar("_Ints", default=Any, covariant=True)
 
-    Where each query has a filter of its own, a row that is shorter than the longest ends in NaN scores with id -1.
-    """
+    class SearchResult(NamedTuple, Generic[_Floats, _Ints]):
+        scores: _Floats
+        ids: _Ints
 
-    scores: Any
-    ids: Any
+        @property
+        def counts(self) -> _Ints: ...
 
-    @property
-    def counts(self) -> Any:
-        """How many results each query has."""
-        return (self.scores == self.scores).sum(-1)
+    class RangeResult(NamedTuple, Generic[_Floats, _Ints]):
+        offsets: _Ints
+        scores: _Floats
+        ids: _Ints
 
+        @property
+        def counts(self) -> _Ints: ...
 
-class RangeResult(NamedTuple):
-    """Query i owns scores[offsets[i]:offsets[i + 1]], best first, and the same part of ids."""
+else:
 
-    offsets: Any
-    scores: Any
-    ids: Any
+    class SearchResult(NamedTuple):
+        """float32 scores, best first, and their int64 ids, in the kind of array that the queries were.
 
-    @property
-    def counts(self) -> Any:
-        """How many results each query has."""
-        return self.offsets[1:] - self.offsets[:-1]
+        Where each query has a filter of its own, a row that is shorter than the longest ends in NaN scores with id -1.
+        """
+
+        scores: Any
+        ids: Any
+
+        @property
+        def counts(self) -> Any:
+            """How many results each query has."""
+            return (self.scores == self.scores).sum(-1)
+
+    class RangeResult(NamedTuple):
+        """Query i owns scores[offsets[i]:offsets[i + 1]], best first, and the same part of ids."""
+
+        offsets: Any
+        scores: Any
+        ids: Any
+
+        @property
+        def counts(self) -> Any:
+            """How many results each query has."""
+            return self.offsets[1:] - self.offsets[:-1]
 
 
 def trimmed(scores: Any, ids: Any) -> SearchResult:

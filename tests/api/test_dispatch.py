@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from corpora import gaussian
-from machine import configured, run_python
+from machine import configured, plan, run_python
 
 import simsearch
 from simsearch import _cpu
@@ -40,16 +40,13 @@ def fake(monkeypatch):
         return gpu
 
     monkeypatch.setattr(routes, "first_gpu", start)
+    monkeypatch.setattr(routes, "started_card", lambda: None)
     for module in (routes, explain):
         monkeypatch.setattr(module, "gpu_started", lambda: gpu.started)
     monkeypatch.setattr(routes, "device_named", lambda name: cpu if name.kind == "cpu" else gpu)
     monkeypatch.setattr(placement_of(None), "missed", 0.0)
     with configured(profile="default", threads=2):
         yield gpu
-
-
-def plan(queries, rows, dim, **options):
-    return simsearch.explain(*(np.broadcast_to(np.float32(1), (n, dim)) for n in (queries, rows)), **options)
 
 
 @pytest.mark.parametrize("rows", [1, 10_000])

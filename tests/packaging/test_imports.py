@@ -68,7 +68,18 @@ def test_it_is_typed():
 
 
 # A module may import those of its own layer, and those after it.
-LAYERS = ["_functions", "_index", "_reading", "_run", "_planning", "_store", "_filters", "_devices", "_inputs"]
+LAYERS = [
+    "_functions",
+    "_index",
+    "_reading",
+    "_options",
+    "_run",
+    "_planning",
+    "_store",
+    "_filters",
+    "_devices",
+    "_inputs",
+]
 BELOW_ALL = ["_results", "_errors", "_atomic", "_timing", "_extras", "_system", "_cpu", "__version__"]
 
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 
+import numpy as np
 import pytest
 
 import simsearch
@@ -58,6 +59,10 @@ def configured(**settings):
         yield
     finally:
         simsearch.configure(**dict.fromkeys(settings))
+
+
+def plan(queries, rows, dim, **options):
+    return simsearch.explain(*(np.broadcast_to(np.float32(1), (n, dim)) for n in (queries, rows)), **options)
 
 
 def run_python(code, *, before=(), env=None, timeout=300):

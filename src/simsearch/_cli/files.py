@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import Index
-from .._inputs.checks import METRICS
+from .._inputs.checks import METRICS, check_metric
 from .._inputs.dtypes import Array
+from .._inputs.protocols import Metric
 from .._inputs.values import Kind
 from .._readers import Contents, read
 from .._readers.attributes import TYPES, Piece, Wanted, wanted_attributes
@@ -23,7 +24,7 @@ _LABELS, _IDS = "simsearch_labels", "simsearch_ids"
 
 class Table(NamedTuple):
     vectors: Array
-    metric: str
+    metric: Metric
     labels: Labels
     ids: Array | None
     attributes: dict[str, list[Any]]
@@ -95,10 +96,10 @@ def kinds_of(index: Index) -> dict[str, Kind]:
     return {name: attribute.coding.kind for name, attribute in index._state().attributes.items()}
 
 
-def _choose_metric(asked: str | None, named: str | None, path: str) -> str:
+def _choose_metric(asked: str | None, named: str | None, path: str) -> Metric:
     if asked is None and named not in (None, *METRICS):
         raise ValueError(f"{path} is meant for the metric {named}; choose one of {', '.join(METRICS)} with --metric")
-    return asked or named or "cosine"
+    return check_metric(asked or named or "cosine")
 
 
 def check_output(output: str, *inputs: str) -> None:

@@ -13,7 +13,7 @@ from .card import Card
 from .cpu import cpu
 from .gpu import Gpu
 from .interface import Device
-from .names import KERNEL_NAMES, PAIR_KERNELS, VENDORS, DeviceName, Kernel
+from .names import KERNEL_NAMES, PAIR_KERNELS, VENDORS, DeviceName, Kernel, KernelName
 
 _HOW_TO_BUILD = {
     "cuda": "install the CUDA toolkit, so that nvcc is on the PATH, and reinstall simsearch from source",
@@ -157,7 +157,7 @@ def find_kernel(name: str, device: Device) -> Kernel:
     return kernel
 
 
-def kernels() -> list[str]:
+def kernels() -> list[KernelName]:
     """The names of the search kernels that can run here. This starts the GPU, if there is one."""
     names = []
     for backend in backends.values():

@@ -4,17 +4,19 @@ import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 VENDORS = ("cuda", "hip")
-PAIR_KERNELS = ("cuda-atomic", "cuda-reduction")
 
 # Those that some build has, to tell a kernel that cannot run here from a misspelt one.
-KERNEL_NAMES = {
-    "cpu": ("scalar", "avx2", "avx2-omp", "avx2-int8", "avx512-int8", "amx-int8", "neon", "neon-int8"),
-    "cuda": ("cuda-naive", "cuda-tiled", "cuda-cublas", "cuda-int8", "cuda-int8-mma", "cuda-int8-dp4a"),
-    "hip": ("hip", "hip-hipify", "hip-int8"),
-}
+CpuKernel = Literal["scalar", "avx2", "avx2-omp", "avx2-int8", "avx512-int8", "amx-int8", "neon", "neon-int8"]
+CudaKernel = Literal["cuda-naive", "cuda-tiled", "cuda-cublas", "cuda-int8", "cuda-int8-mma", "cuda-int8-dp4a"]
+HipKernel = Literal["hip", "hip-hipify", "hip-int8"]
+PairKernel = Literal["cuda-atomic", "cuda-reduction"]
+KernelName = Literal["auto", CpuKernel, CudaKernel, HipKernel]
+
+KERNEL_NAMES = {"cpu": get_args(CpuKernel), "cuda": get_args(CudaKernel), "hip": get_args(HipKernel)}
+PAIR_KERNELS = get_args(PairKernel)
 
 
 class DeviceName(NamedTuple):
@@ -44,7 +46,7 @@ def parse_device(device: object) -> DeviceName:
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
-    name: str
+    name: KernelName
     number: int  # in its module's table
     sketch: bool
     obstacle: str  # why it cannot run here, or nothing

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from time import monotonic
-from typing import Any
+from typing import Any, Literal
 
 from .._inputs.checks import check_count
 from .._system import after_fork, cgroup_quota
@@ -109,7 +109,7 @@ settings = Settings()
 
 def configure(
     *,
-    profile: str | _Keep | None = _Keep.KEEP,
+    profile: Literal["auto", "default", "reference"] | _Keep | None = _Keep.KEEP,
     crossover_dim: int | _Keep | None = _Keep.KEEP,
     gpu_memory: int | float | str | _Keep | None = _Keep.KEEP,
     threads: int | _Keep | None = _Keep.KEEP,

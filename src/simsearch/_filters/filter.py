@@ -2,9 +2,14 @@
 
 import itertools
 import pickle
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
+from .._inputs.protocols import BoolsLike, IdsLike
 from .language import Each, Ids, Node, Not, for_queries, lengths_in, read_ids, read_mask, read_where
+
+Listed: TypeAlias = IdsLike | Each | None
+Masked: TypeAlias = BoolsLike | Each | None
 
 _serials = itertools.count(1)
 
@@ -74,13 +79,16 @@ class Filter:
     __module__ = "simsearch"
     __slots__ = ("_conditions",)
 
-    def __init__(self, where: Any = None, *, allow: Any = None, exclude: Any = None) -> None:
+    def __init__(self, where: "Where" = None, *, allow: Listed = None, exclude: Listed = None) -> None:
         given = _read(where)
         nodes = [*(given.nodes() if given else ()), *_id_lists(allow, exclude, keep=True)]
         self._conditions = Conditions(nodes, alternatives=given.alternatives if given else None, lasting=True)
 
     def __repr__(self) -> str:
         return f"<simsearch.Filter of {len(self._conditions.nodes())} conditions>"
+
+
+Where: TypeAlias = Mapping[str, object] | Filter | Each | None
 
 
 def _id_lists(allow: Any, exclude: Any, keep: bool) -> list[Node]:

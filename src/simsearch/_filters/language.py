@@ -1,7 +1,7 @@
 """`where`, `mask`, `allow` and `exclude`, read into trees. What needs no index to check is checked here."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from .._inputs.checks import check_bools, check_ids
 from .._inputs.dtypes import Array
+from .._inputs.protocols import AnyArray
 from .._inputs.values import ELEMENTS, HIGHEST, LOWEST, SEVERAL, Kind, Lists, Values, as_sequence, read_values
 
 MOST_DEPTH = 32
@@ -32,7 +33,7 @@ class Each:
         return f"each({len(self.values):,} values)"
 
 
-def each(values: Any) -> Each:
+def each(values: AnyArray | Sequence[object]) -> Each:
     """One value for each query, wherever a filter takes a value: a list, or an array with a row for each query.
 
     where={"tenant": each(tenants)}, where=each([filter, other, None]), allow=each(lists), mask=each(matrix)

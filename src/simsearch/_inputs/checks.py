@@ -4,16 +4,16 @@ import math
 import numbers
 import operator
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from .arrays import LARGEST_DIM, has_masked_values, host_values
 from .dtypes import Array
 from .libraries import library_of
+from .protocols import Metric
 
-# In the order of Metric in csrc/common.h, which is also that of the file format.
-METRICS = ("cosine", "dot", "l2")
+METRICS: tuple[Metric, ...] = get_args(Metric)
 LARGEST_ID = 2**63 - 1
 
 
@@ -40,7 +40,7 @@ def check_dim(value: Any) -> int:
     return dim
 
 
-def check_metric(metric: Any) -> str:
+def check_metric(metric: Any) -> Metric:
     if not isinstance(metric, str) or metric not in METRICS:
         raise ValueError(f"metric must be one of {', '.join(METRICS)}, but got {metric!r}")
     return metric

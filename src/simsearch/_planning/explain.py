@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from .._devices.backends import gpu_started
+from .._devices.names import KernelName
 from .._devices.residency import Placement
 from .._devices.settings import settings
 from . import routes
@@ -25,7 +26,7 @@ class Plan:
     __module__ = "simsearch"
 
     device: str
-    kernel: str
+    kernel: KernelName
     reason: str
     times: dict[str, float]
     setup: float

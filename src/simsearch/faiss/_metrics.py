@@ -4,6 +4,7 @@ import numpy as np
 
 from .. import SearchResult
 from .._inputs.dtypes import Array
+from .._inputs.protocols import Metric
 
 METRIC_INNER_PRODUCT = 0
 METRIC_L2 = 1
@@ -11,7 +12,7 @@ METRIC_L2 = 1
 _WORST = np.finfo(np.float32).max
 
 
-def name_of(metric: int) -> str:
+def name_of(metric: int) -> Metric:
     if metric not in (METRIC_INNER_PRODUCT, METRIC_L2):
         raise NotImplementedError(f"the metric must be METRIC_L2 or METRIC_INNER_PRODUCT, but got {metric!r}")
     return "l2" if metric == METRIC_L2 else "dot"

@@ -8,7 +8,8 @@ from typing import Any
 from langchain_core.documents import Document
 
 from .._errors import warn_caller
-from .._inputs.checks import check_count
+from .._inputs.checks import check_count, check_metric
+from .._inputs.protocols import Metric
 
 _STRATEGIES = {"COSINE": "cosine", "DOT_PRODUCT": "dot", "MAX_INNER_PRODUCT": "dot", "EUCLIDEAN_DISTANCE": "l2"}
 
@@ -23,16 +24,16 @@ def warn_unknown(arguments: Mapping[str, Any]) -> None:
         )
 
 
-def metric_of(metric: str | None, strategy: Any) -> str:
+def metric_of(metric: str | None, strategy: Any) -> Metric:
     """`strategy` is a member of a store's DistanceStrategy, or its name."""
     if strategy is None:
-        return "cosine" if metric is None else metric
+        return "cosine" if metric is None else check_metric(metric)
     meant = _STRATEGIES.get(str(getattr(strategy, "name", strategy)).upper())
     if meant is None:
         raise ValueError(f"distance_strategy must be one of {', '.join(_STRATEGIES)}, but got {strategy!r}")
     if metric not in (None, meant):
         raise ValueError(f"distance_strategy={strategy!r} means metric={meant!r}, but metric={metric!r} was given")
-    return meant
+    return check_metric(meant)
 
 
 def candidates(k: int, fetch_k: int) -> int:

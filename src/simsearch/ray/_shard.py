@@ -14,6 +14,7 @@ from .._devices.settings import configure
 from .._filters.filter import Conditions
 from .._index import Index
 from .._inputs.dtypes import Array, storage_dtype
+from .._inputs.protocols import Metric
 from .._inputs.values import Kind
 from .._readers.attributes import Fit
 from .._results import RangeResult, SearchResult
@@ -74,7 +75,7 @@ def check_dimension(name: str, dim: int, first_name: str, first_dim: int) -> Non
 class Shard:
     """Making one does no work, so that waiting for a place is told apart from reading."""
 
-    def __init__(self, source: Source, metric: str, device: str, threads: int) -> None:
+    def __init__(self, source: Source, metric: Metric, device: str, threads: int) -> None:
         self._source, self._metric, self._device = source, metric, device
         self._index = Index()
         self._parts: list[Fetched] = []  # between `read` and `load`

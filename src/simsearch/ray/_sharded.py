@@ -1,16 +1,27 @@
 """The ShardedIndex."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from .._devices.names import parse_device
-from .._filters.filter import read_filter
+from .._devices.names import KernelName, parse_device
+from .._filters.filter import Listed, Masked, Where, read_filter
 from .._filters.language import each, read_mask
 from .._inputs.arrays import as_vectors, like, on_host
 from .._inputs.checks import IdRangeError, check_count, check_ids, check_mask, check_metric, check_threshold
 from .._inputs.dtypes import Array
+from .._inputs.protocols import (
+    AttributesLike,
+    DeviceLike,
+    Floats,
+    IdsLike,
+    Ints,
+    Metric,
+    Tensor,
+    VectorsLike,
+)
+from .._options import RangeOptions, SearchOptions
 from .._readers import Key
 from .._results import RangeResult, SearchResult, trimmed, without_own_ids
 from .._store.ids import refuse_repeats
@@ -20,6 +31,9 @@ from ._merge import merge_ranges, merge_top
 from ._shard import Packed
 from ._sources import split_array, split_files
 from ._workers import Workers
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _NEIGHBOR_VALUES = 1 << 22  # how many values and results `neighbors` has in flight at a time
 
@@ -57,11 +71,11 @@ class ShardedIndex:
         vectors_or_files: Any,
         shards: int | None = None,
         *,
-        ids: Any = None,
-        attributes: Any = None,
-        metric: str = "cosine",
+        ids: IdsLike | None = None,
+        attributes: AttributesLike | None = None,
+        metric: Metric = "cosine",
         key: Key = None,
-        device: str = "auto",
+        device: DeviceLike = "auto",
         start_timeout: float = 300,
     ) -> None:
         self._metric = check_metric(metric)
@@ -115,18 +129,26 @@ class ShardedIndex:
             ]
         )
 
+    @overload
+    def search(
+        self, queries: Tensor, k: int = 10, **options: "Unpack[SearchOptions]"
+    ) -> SearchResult[Tensor, Tensor]: ...
+    @overload
+    def search(
+        self, queries: VectorsLike, k: int = 10, **options: "Unpack[SearchOptions]"
+    ) -> SearchResult[Floats, Ints]: ...
     def search(
         self,
-        queries: Any,
+        queries: VectorsLike,
         k: int = 10,
         *,
         group_by: str | None = None,
-        where: Any = None,
-        mask: Any = None,
-        allow: Any = None,
-        exclude: Any = None,
-        device: str = "auto",
-        kernel: str = "auto",
+        where: Where = None,
+        mask: Masked = None,
+        allow: Listed = None,
+        exclude: Listed = None,
+        device: DeviceLike = "auto",
+        kernel: KernelName = "auto",
         threads: int | None = None,
     ) -> SearchResult:
         """As Index.search. `device`, `kernel` and `threads` are for each shard."""
@@ -134,18 +156,26 @@ class ShardedIndex:
         found = self._scan("search", queries, where, mask, allow, exclude, k=k, group_by=group_by, **run)
         return SearchResult(*(like(queries, part) for part in merge_top(found, k, self._metric)))
 
+    @overload
+    def range_search(
+        self, queries: Tensor, threshold: float, **options: "Unpack[RangeOptions]"
+    ) -> RangeResult[Tensor, Tensor]: ...
+    @overload
+    def range_search(
+        self, queries: VectorsLike, threshold: float, **options: "Unpack[RangeOptions]"
+    ) -> RangeResult[Floats, Ints]: ...
     def range_search(
         self,
-        queries: Any,
+        queries: VectorsLike,
         threshold: float,
         *,
         max_results: int | None = 10_000_000,
-        where: Any = None,
-        mask: Any = None,
-        allow: Any = None,
-        exclude: Any = None,
-        device: str = "auto",
-        kernel: str = "auto",
+        where: Where = None,
+        mask: Masked = None,
+        allow: Listed = None,
+        exclude: Listed = None,
+        device: DeviceLike = "auto",
+        kernel: KernelName = "auto",
         threads: int | None = None,
     ) -> RangeResult:
         """As Index.range_search. `max_results` is for all the shards together."""
@@ -164,8 +194,14 @@ class ShardedIndex:
         return merge_top(self._workers.run(calls), k, self._metric)
 
     def neighbors(
-        self, k: int = 10, *, where: Any = None, device: str = "auto", kernel: str = "auto", threads: int | None = None
-    ) -> SearchResult:
+        self,
+        k: int = 10,
+        *,
+        where: Where = None,
+        device: DeviceLike = "auto",
+        kernel: KernelName = "auto",
+        threads: int | None = None,
+    ) -> "SearchResult[Floats, Ints]":
         """As Index.neighbors."""
         k, conditions = max(0, min(check_count(k, "k"), self._count - 1)), read_filter(where)
         if conditions is not None:
@@ -182,11 +218,11 @@ class ShardedIndex:
                 scores[part, : found.ids.shape[1]], ids[part, : found.ids.shape[1]] = found
         return trimmed(scores, ids)
 
-    def count(self, where: Any = None) -> int:
+    def count(self, where: Where = None) -> int:
         """How many rows pass."""
         return sum(self._ask_all("count", Packed.of(read_filter(where))))
 
-    def get_attributes(self, ids: Any) -> dict[str, list[Any]]:
+    def get_attributes(self, ids: IdsLike) -> dict[str, list[Any]]:
         """As Index.get_attributes."""
         try:
             wanted = check_ids(ids, "ids", matrix=True)
@@ -206,7 +242,7 @@ class ShardedIndex:
         return self._count
 
     @property
-    def ids(self) -> Array:
+    def ids(self) -> Ints:
         """Read-only, in the order of the rows."""
         ids = np.arange(self._count) if self._ids is None else self._ids.view()
         ids.flags.writeable = False
@@ -217,7 +253,7 @@ class ShardedIndex:
         return self._dim
 
     @property
-    def metric(self) -> str:
+    def metric(self) -> Metric:
         return self._metric
 
     @property

@@ -11,8 +11,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._devices.settings import settings
 from .._index import Index
 from .._inputs.checks import check_count
+from .._inputs.protocols import Metric
 
-_METRICS = {"euclidean": "l2", "l2": "l2", "minkowski": "l2", "cosine": "cosine"}
+_METRICS: dict[str, Metric] = {"euclidean": "l2", "l2": "l2", "minkowski": "l2", "cosine": "cosine"}
 _MODES = ("distance", "connectivity")
 
 

@@ -1,0 +1,61 @@
+"""Judges the default profile by the timings of test_dispatch.py: python benchmarks/uncalibrated.py BENCHMARKS.json
+
+It needs no GPU, so a change to the cost model or to the default rates can be tried on timings that were taken earlier.
+"""
+
+import json
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+from simsearch._devices.card import Card
+from simsearch._planning import cards, cost, profiles
+
+
+def default_profile(machine: dict[str, Any]) -> cost.Profile:
+    """The present one, with what depends on that machine's CPU kernels and card."""
+    theirs, profile = machine["default"], profiles.DEFAULT
+    for side in ("cpu", "team"):
+        rates = {
+            route: own._replace(multiply=cost.Rates(*theirs[side][route]).multiply)
+            for route, own in getattr(profile, side).items()
+        }
+        profile = profile._replace(**{side: rates})
+    profile = profile._replace(grouping={route: cost.Grouping(*each) for route, each in theirs["grouping"].items()})
+    return cards.carried_over(profile, Card(*machine["card"]), machine["link"]) if machine["card"] else profile
+
+
+def choice(profile: cost.Profile, cell: dict[str, Any], threads: int) -> str:
+    """The kernel that "auto" takes among the cell's, once the GPU is ready."""
+    work, options = cost.Work(*cell["work"]), []
+    for kernel in cell["kernels"]:
+        on_gpu = kernel.startswith("cuda")
+        best = cost.on_gpu(profile, work) if on_gpu else cost.on_cpu(profile, work, threads)
+        if best.sketch == ("int8" in kernel):
+            options.append((best.seconds, on_gpu, kernel))
+    return min(options)[2]
+
+
+def report(saved: dict[str, Any]) -> list[str]:
+    """A choice that was too slow to be timed counts as a miss."""
+    profile, judged = default_profile(saved["machine"]), []
+    for cell in saved["cells"]:
+        kernel, times = choice(profile, cell, saved["machine"]["threads"]), cell["times"]
+        judged.append((times.get(kernel, math.inf) / min(times.values()), cell["name"], kernel, times))
+    misses = sorted((cell for cell in judged if cell[0] > 1.5), reverse=True)
+    near, worst = 1 - len(misses) / len(judged), max(judged)[0]
+    return [
+        f"uncalibrated: of {len(judged)} cells, {near:.1%} are within 1.5x (target 95%); the worst is {worst:.2f}x",
+        *(f"  {ratio:.2f}x {name}: {kernel} of {in_milliseconds(times)}" for ratio, name, kernel, times in misses),
+    ]
+
+
+def in_milliseconds(times: dict[str, float]) -> str:
+    return ", ".join(f"{kernel} {seconds * 1e3:.3g}" for kernel, seconds in times.items())
+
+
+if __name__ == "__main__":
+    for benchmark in json.loads(Path(sys.argv[1]).read_text())["benchmarks"]:
+        if "cells" in benchmark["extra_info"]:
+            print(benchmark["name"], *report(benchmark["extra_info"]), sep="\n")
