@@ -123,7 +123,8 @@ class SideBySide(RuleBasedStateMachine):
         queries = self.rows(seed, count)
         (scores, ids), (their_scores, their_ids) = self.ask("search", queries, k, recipe)
         assert (ids.dtype, ids.shape) == (their_ids.dtype, their_ids.shape)
-        assert_allclose(scores, their_scores, rtol=1e-5, atol=self.slack, strict=True)
+        assert (scores.shape, scores.dtype) == (their_scores.shape, their_scores.dtype)
+        assert_allclose(scores, their_scores, rtol=1e-5, atol=self.slack)
         assert_array_equal(ids == -1, their_ids == -1)
         for found, ranked in zip(
             zip(scores, ids, strict=True), zip(*self.ranking(queries, recipe), strict=True), strict=True
@@ -210,7 +211,8 @@ def test_knn_and_the_rest_of_a_search(samples, metric, k):
         rest = [*index.search_and_reconstruct(queries, k), index.assign(queries, k), index.reconstruct_n()]
         results.append([*faiss.knn(queries, corpus, k, metric), *out, *rest])
     for found, expected in zip(*results, strict=True):
-        assert_allclose(found, expected, rtol=1e-5, atol=1e-5, strict=True)
+        assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+        assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
 
 
 def test_normalize_l2(samples):

@@ -44,6 +44,8 @@ COLUMNS = {
 
 @pytest.mark.parametrize("form", COLUMNS)
 def test_a_score_beside_the_vectors_is_not_taken_for_them(tmp_path, vectors, form):
+    if "view" in form:
+        pytest.importorskip("pyarrow", "16")
     rows, path = np.maximum(vectors, 0), tmp_path / "a.parquet"
     parquet.write_table(arrow.table({"score": vectors[:, 0], "features": COLUMNS[form](rows)}), path, row_group_size=4)
     assert_array_equal(read_vectors(path), rows)
@@ -51,9 +53,10 @@ def test_a_score_beside_the_vectors_is_not_taken_for_them(tmp_path, vectors, for
 
 
 def test_columns_of_views_and_of_spark_as_arguments(vectors):
+    assert_array_equal(simsearch.Index(COLUMNS["Spark, both"](vectors)).get(range(6)), vectors)
+    pytest.importorskip("pyarrow", "16")
     backwards = arrow.ListViewArray.from_arrays(np.arange(20, -1, -4), [4] * 6, vectors.ravel())
     assert_array_equal(simsearch.Index(backwards).get(range(6)), vectors[::-1])
-    assert_array_equal(simsearch.Index(COLUMNS["Spark, both"](vectors)).get(range(6)), vectors)
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,9 @@ def test_an_array_that_the_file_does_not_hold(tmp_path):
     torch = pytest.importorskip("torch")
     torch.save(torch.ones(1).expand(10**9, 100), tmp_path / "a.pt")
     arrow = pytest.importorskip("pyarrow")
-    sparse = arrow.array([{"type": 0, "size": 2**31 - 1, "indices": [0], "values": [1.0]}] * 100)
+    sparse = arrow.StructArray.from_arrays(
+        [[0] * 100, [2**31 - 1] * 100, [[0]] * 100, [[1.0]] * 100], ["type", "size", "indices", "values"]
+    )
     pytest.importorskip("pyarrow.parquet").write_table(arrow.table({"features": sparse}), tmp_path / "a.parquet")
     for name in ("a.h5", "a.pt", "a.parquet"):
         with pytest.raises(FormatError, match="past the limit of 1,100 times"):

@@ -5,6 +5,7 @@ import contextlib
 import gc
 import itertools
 import os
+import sys
 import threading
 import time
 import tracemalloc
@@ -253,7 +254,8 @@ def test_ten_thousand_waiting_tasks_take_bounded_memory_and_one_thread(scans):
     found, peak = asyncio.run(main()), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert set(found) == {index.search(q[0]).ids[0]} and sum(scans.sizes) == 10_001 and max(scans.sizes) == 1024
-    assert peak < 10_000 * 2500 < 10_000 * q.nbytes
+    each = 2500 if sys.version_info >= (3, 11) else 3000  # whose frames are larger
+    assert peak < 10_000 * each < 10_000 * q.nbytes
 
 
 @pytest.mark.large

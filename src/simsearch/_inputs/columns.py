@@ -92,14 +92,18 @@ def _spark_vectors(column: Any, name: str, check_size: Callable[[int], None]) ->
     if dense.all():
         return _arrow_lists(values, name, check_size)
     indices, values = indices.combine_chunks(), values.combine_chunks()
-    counts, places = _lengths(values), np.asarray(indices.filter(~dense).flatten())
+
+    def elements(lists: Any, rows: Array) -> Array:
+        return np.asarray(lists.take(np.flatnonzero(rows)).flatten())
+
+    counts, places = _lengths(values), elements(indices, ~dense)
     dim = _common_length(np.where(dense, counts, np.asarray(sizes.fill_null(0))), name)
     if (_lengths(indices) != counts)[~dense].any() or not ((places >= 0) & (places < dim)).all():
         raise ValueError(f"{name} has a sparse row whose indices do not match its values or its size")
     check_size(8 * len(column) * dim)
     matrix = np.zeros((len(column), dim))
-    matrix[dense] = np.asarray(values.filter(dense).flatten()).reshape(dense.sum(), dim)
-    matrix[np.repeat(np.flatnonzero(~dense), counts[~dense]), places] = np.asarray(values.filter(~dense).flatten())
+    matrix[dense] = elements(values, dense).reshape(dense.sum(), dim)
+    matrix[np.repeat(np.flatnonzero(~dense), counts[~dense]), places] = elements(values, ~dense)
     return matrix
 
 
