@@ -29,7 +29,7 @@ def test_it_accepts_the_right_answer():
         ([3, 2, 2], [3, 2, 1], "out of order"),
         ([3, 3], [3, 3], "repeated"),
         ([3, 2], [3, 9], "unknown"),
-        ([3, np.nextafter(np.float32(2), 3)], [3, 1], "wrong scores"),
+        ([3, np.nextafter(np.float32(2), np.float32(3))], [3, 1], "wrong scores"),
         ([3, 2, 2, 1, -0.0], [3, 1, 2, 0, 5], "negative zero"),
     ],
 )
