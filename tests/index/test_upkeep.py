@@ -119,7 +119,7 @@ def cached_bytes(path):
             data = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
         pages = np.zeros(-(-len(data) // mmap.PAGESIZE), np.uint8)
         ctypes.CDLL(None).mincore(*map(ctypes.c_void_p, (data.ctypes.data, len(data), pages.ctypes.data)))
-        print((pages & 1).sum() * mmap.PAGESIZE)
+        print(np.count_nonzero(pages & 1) * mmap.PAGESIZE)
     """))  # fmt: skip
 
 

@@ -262,7 +262,9 @@ def test_a_cpu_without_avx2():
             print(simsearch.Index(x, metric=metric, device="cpu").search(x[:9] + 1).scores.tobytes().hex())
         print(simsearch.explain(x, x, device="cpu").kernel)
     """
-    *old, kernel = run_python(code, before=["qemu-x86_64", "-cpu", "Nehalem"]).split()
+    *old, kernel = run_python(
+        code, before=["qemu-x86_64", "-cpu", "Nehalem"], env={"OPENBLAS_CORETYPE": "Nehalem"}
+    ).split()
     assert kernel == "scalar" and old == run_python(code).split()[:3]
 
 
