@@ -146,6 +146,10 @@ def library_of(array: object) -> Library | None:
             _BY_TYPE[kind] = Torch()
         elif isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
             _BY_TYPE[kind] = CuPy()
-        else:
-            _BY_TYPE[kind] = Library() if hasattr(kind, "__dlpack_device__") else None
-    return _BY_TYPE[kind] or (_CUDA_INTERFACE if hasattr(array, "__cuda_array_interface__") else None)
+        elif hasattr(kind, "__dlpack_device__"):
+            _BY_TYPE[kind] = Library()
+        elif kind.__module__ in ("builtins", "numpy"):
+            _BY_TYPE[kind] = None
+        else:  # the interface may be an attribute of this one object
+            return _CUDA_INTERFACE if hasattr(array, "__cuda_array_interface__") else None
+    return _BY_TYPE[kind]
