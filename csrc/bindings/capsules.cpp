@@ -4,25 +4,25 @@
 namespace simsearch::bindings {
 namespace {
 
-py::tuple tuple_of(const int64_t* values, int count) {
-  py::tuple tuple(count);
-  for (int i = 0; i < count; ++i) tuple[i] = values[i];
-  return tuple;
-}
-
 // (its shape, its Type's number or -1, device type, device number)
 py::tuple describe_dlpack(py::handle capsule) {
   const DLTensor& tensor = tensor_of(capsule);
-  return py::make_tuple(tuple_of(tensor.shape, tensor.ndim), type_of(tensor), int(tensor.device.device_type),
-                        tensor.device.device_id);
+  py::tuple shape(tensor.ndim);
+  for (int i = 0; i < tensor.ndim; ++i) shape[i] = tensor.shape[i];
+  return py::make_tuple(shape, type_of(tensor), int(tensor.device.device_type), tensor.device.device_id);
 }
 
-// The rest: (its address, its strides in elements or None, type code, bits of an element)
+// The rest: (its address, its strides in bytes or None, type code, bits of an element)
 py::tuple locate_dlpack(py::handle capsule) {
   const DLTensor& tensor = tensor_of(capsule);
-  const py::object strides = tensor.strides ? py::object(tuple_of(tensor.strides, tensor.ndim)) : py::none();
-  return py::make_tuple(uintptr_t(tensor.data) + tensor.byte_offset, strides, tensor.dtype.code,
-                        tensor.dtype.bits * tensor.dtype.lanes);
+  const int bits = tensor.dtype.bits * tensor.dtype.lanes;
+  std::optional<std::vector<int64_t>> strides;
+  if (tensor.strides) {
+    strides.emplace(tensor.strides, tensor.strides + tensor.ndim);
+    // This wraps, which also mends a negative stride that its producer has divided as an unsigned number.
+    for (int64_t& stride : *strides) stride = int64_t(uint64_t(stride) * (bits / 8));
+  }
+  return py::make_tuple(uintptr_t(tensor.data) + tensor.byte_offset, strides, tensor.dtype.code, bits);
 }
 
 // For this package alone: it has no deleter, and whoever holds it must keep the memory alive.

@@ -105,6 +105,12 @@ def test_each_figure_counts():
     assert seconds(one._replace(indexed=False), link / 4) > 3 * seconds(one._replace(indexed=False))
 
 
+def test_only_rates_that_were_not_calibrated_are_scaled():
+    cpu_only = profiles.DEFAULT._replace(name="calibrated", threads=3)
+    both = cards.carried_over(cpu_only, *H100)
+    assert profiles.for_card(cpu_only, T4[0]).upload > 3 * cpu_only.upload and profiles.for_card(both, T4[0]) == both
+
+
 def test_a_card_that_reports_nothing_keeps_the_measured_rates():
     assert cards.carried_over(profiles.DEFAULT, H100[0]._replace(memory_clock=0), None) == profiles.DEFAULT
     assert cards.carried_over(profiles.DEFAULT, cards.MEASURED_ON, cards.MEASURED_LINK) == profiles.DEFAULT
@@ -142,7 +148,7 @@ def test_a_named_card_is_predicted_by_its_own_figures(plug_in):
 def test_a_real_card_reports_its_figures(gpu):
     card = Card(*backends.vendors[gpu].module().describe(0))
     if is_emulated(gpu):
-        assert profiles.default_for(card) == profiles.DEFAULT
+        assert profiles.for_card(profiles.DEFAULT, card) == profiles.DEFAULT
     else:
         assert 10 < cards.speeds(card, None).memory < 20_000 and card.clock > 0 and card.float64_ratio > 0
         assert card.pci_address.count(":") == 2

@@ -17,6 +17,8 @@ def there(request, gpu):
     """there(array, view) is a foreign array of view(array), with the view's strides."""
     emulated = is_emulated(gpu)
     cupy = None if emulated else pytest.importorskip("cupy")
+    if cupy and cupy.cuda.runtime.is_hip != (gpu == "hip"):
+        pytest.skip("CuPy is for the other vendor")
 
     def foreign(array, view=lambda whole: whole):
         array = view(array.copy() if emulated else cupy.asarray(array))

@@ -38,8 +38,8 @@ def _module(vendor: str) -> Any:
     return runtimes[vendor].module()
 
 
-def _packed_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+def _packed_strides(shape: tuple[int, ...], dtype: DType) -> list[int]:
+    return [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def from_dlpack(array: Any) -> Any:
@@ -59,7 +59,7 @@ def from_cuda_interface(array: Any) -> Any:
         raise ValueError("an array on a GPU has a mask of missing values; fill them or leave them out")
     if dtype.kind not in codes or not dtype.isnative:
         raise TypeError(f"an array on a GPU has dtype {dtype}, which is not read; convert it to float32")
-    steps = interface.get("strides") or [dtype.itemsize * stride for stride in _packed_strides(shape)]
+    steps = interface.get("strides") or _packed_strides(shape, dtype)
     if any(step % dtype.itemsize for step in (address, *steps)):
         raise ValueError(f"an array on a GPU is not aligned to its {dtype} elements; pass a contiguous copy")
     number = _module(vendor).locate(address, interface.get("stream") or 0) if address else 0
@@ -88,7 +88,7 @@ class Layout:
             dtype = BFLOAT16 if (code, bits) == (_BFLOAT, 16) else np.dtype(f"{_KINDS[code]}{bits / 8:g}")
         except (KeyError, TypeError):
             raise TypeError(f"DLPack's type {code} of {bits} bits is not read; convert the array to float32") from None
-        steps = tuple(dtype.itemsize * stride for stride in strides or _packed_strides(shape))
+        steps = tuple(strides or _packed_strides(shape, dtype))
         return Layout(capsule, address, shape, steps, dtype, device_type, number)
 
     @property

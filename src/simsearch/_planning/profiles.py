@@ -62,9 +62,11 @@ REFERENCE = Profile(
 )
 
 
-def default_for(card: Card | None) -> Profile:
+def for_card(profile: Profile, card: Card | None) -> Profile:
     """Until a GPU has started, it is taken to be a fast one, so that any work that might pay for it looks."""
-    return carried_over(DEFAULT, card, link_speed(card.pci_address)) if card else DEFAULT
+    if card is None or profile.gpu != DEFAULT.gpu:  # or it was calibrated
+        return profile
+    return carried_over(profile, card, link_speed(card.pci_address))
 
 
 def _hardware() -> str:

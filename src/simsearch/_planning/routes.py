@@ -71,7 +71,7 @@ def check_run(device: Any, kernel: Any, threads: Any, *, for_pairs: bool = False
 def profile() -> Profile:
     if settings.profile == "reference":
         return profiles.REFERENCE
-    return (settings.profile != "default" and profiles.cached()) or profiles.default_for(started_card())
+    return profiles.for_card((settings.profile != "default" and profiles.cached()) or profiles.DEFAULT, started_card())
 
 
 def crossover_dim() -> int | None:
