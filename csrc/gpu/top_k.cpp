@@ -35,7 +35,9 @@ class BestCollector final : public Collector {
     double share = hit_share(part);
     seen_ += rows;
     const bool last = stage.begin + stage.tiles == stage.all_tiles, drain = last || cautious_;
-    if (!(drain && part.segment.vectors.data && cheaper_to_rescore_all(batch_, crowding * rows, earlier))) {
+    const bool all_at_once =
+        drain && part.segment.vectors.data && cheaper_to_rescore_all(call_.workspace.info, batch_, crowding * rows, earlier);
+    if (!all_at_once) {
       set_bars(call_, batch_, part.segment, rows / (rows + earlier), crowding > 1);
       sweep_.rescore(part, false);
       merge(call_, batch_, part.segment);

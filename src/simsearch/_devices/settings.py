@@ -5,10 +5,11 @@ import os
 import re
 from collections.abc import Callable
 from time import monotonic
-from typing import Any
+from typing import Any, Literal
 
 from .._inputs.checks import check_count
-from .cores import available_cores, cgroup_quota, default_threads
+from .._system import after_fork, cgroup_quota
+from .cores import available_cores, default_threads
 
 # More would only take turns on the cores, and the pool keeps every thread that it has started.
 _MOST_THREADS = max(16, 2 * (os.cpu_count() or 1))
@@ -71,7 +72,7 @@ class Settings:
         self.listeners: list[Callable[[], None]] = []
         self._cores = self._default_threads = 1
         self._cores_expire = 0.0
-        os.register_at_fork(after_in_child=self._forget)
+        after_fork(self._forget)
 
     def _forget(self) -> None:
         self._cores_expire = 0.0
@@ -108,7 +109,7 @@ settings = Settings()
 
 def configure(
     *,
-    profile: str | _Keep | None = _Keep.KEEP,
+    profile: Literal["auto", "default", "reference"] | _Keep | None = _Keep.KEEP,
     crossover_dim: int | _Keep | None = _Keep.KEEP,
     gpu_memory: int | float | str | _Keep | None = _Keep.KEEP,
     threads: int | _Keep | None = _Keep.KEEP,

@@ -8,6 +8,7 @@ from .._devices.backends import gpu_started
 from .._devices.cpu import cpu
 from .._devices.head import Basis
 from .._devices.interface import Route
+from .._devices.names import KernelName
 from .._devices.residency import Placement
 from .._devices.settings import settings
 from . import routes
@@ -32,7 +33,7 @@ class Plan:
     __module__ = "simsearch"
 
     device: str
-    kernel: str
+    kernel: KernelName
     reason: str
     times: dict[str, float]
     setup: float
