@@ -1,11 +1,17 @@
 """Reaches every device function once on small inputs, and checks the answers. For compute-sanitizer, under which the
 suite would take hours."""
 
+import sys
+from pathlib import Path
+
 import cupy
 import numpy as np
 
 import simsearch
 from simsearch import _cuda, each
+
+sys.path.append(str(Path(__file__).parents[1] / "support"))
+import bases
 
 random = np.random.default_rng(0)
 kernels = [name for name in simsearch.kernels() if name.startswith("cuda")]
@@ -61,6 +67,16 @@ for dim, dtype, metric in [(36, np.float32, "cosine"), (132, np.float16, "l2"), 
 x = random.standard_normal((110_000, 272), dtype=np.float32)
 for q, rows in [(x[:130], x[:40_000]), (x[:6], x)]:
     check(simsearch.topk(q, cupy.asarray(rows), 3, kernel="cuda-int8"), simsearch.topk(q, rows, 3, device="cpu"))
+
+# A head, with enough rows for the samples that give the first thresholds.
+q, x = bases.embeddings(70, 24_000, 100)
+with bases.forced_heads():
+    index = bases.headed_index(x, device="cuda")
+    index.upsert(x[:40], ids=range(40))
+    for queries, options in [(1, {}), (3, {"mask": np.arange(len(x)) % 3 > 0}), (6, {}), (70, {})]:
+        assert "head" in simsearch.explain(q[:queries], index).scan
+        check(index.search(q[:queries], 3, **options), simsearch.topk(q[:queries], x, 3, device="cpu", **options))
+index.close()
 
 # Streaming, rescoring on the host, and the retry after an overflow.
 x = random.standard_normal((2500, 256), dtype=np.float32)

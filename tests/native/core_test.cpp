@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <random>
 
+#include "cpu/head.h"
 #include "cpu/search.h"
 #include "cpu/sketch.h"
 
@@ -86,6 +87,30 @@ bool agrees(const cpu::Search& search, const std::vector<std::vector<Hit>>& expe
   return true;
 }
 
+// A head of up to 160 columns, which is scanned whether or not it pays.
+struct FirstAxes {
+  FirstAxes(const Corpus& index, cpu::Team& team)
+      : columns(std::min<int64_t>(round_up(index.dim, kHeadMultiple), 160)),
+        basis(index.dim * columns),
+        planes(index.count * columns + kCodeOverrun),
+        terms(index.count),
+        pages{{planes.data(), index.count},
+              {planes.data() + index.count * columns / 2, index.count},
+              {reinterpret_cast<char*>(terms.data()), index.count}},
+        head{{pages, 1, 20, columns / 2}, {pages + 1, 1, 20, columns / 2}, {pages + 2, 1, 20, sizeof(RowTerms)},
+             basis.data(), columns, true} {
+    for (int64_t j = 0; j < std::min(index.dim, columns); ++j) basis[j * columns + j] = 1;
+    cpu::code_head(index, head, {nullptr, 0, index.count}, team);
+  }
+
+  int64_t columns;
+  std::vector<float> basis;
+  std::vector<char> planes;
+  std::vector<RowTerms> terms;
+  Page pages[3];
+  Head head;
+};
+
 void check(Kind kind, Metric metric, int64_t queries, int64_t rows, int64_t dim) {
   const Data data(kind, queries + rows, dim);
   std::vector<uint8_t> mask(rows, 1);
@@ -106,10 +131,12 @@ void check(Kind kind, Metric metric, int64_t queries, int64_t rows, int64_t dim)
   index.sketch = {{pages, 1, 20, code_pitch(dim)}, {pages + 1, 1, 20, sizeof(RowTerms)}, centre.data()};
   cpu::sketch_slots(index, {nullptr, 0, rows}, team);
 
+  const FirstAxes axes(index, team);
+
   for (const cpu::Kernel& kernel : cpu::kernels()) {
-    for (const Corpus* corpus : std::initializer_list<const Corpus*>{&bare, &index}) {
-      if (!cpu::has(kernel.isa) || agrees({*corpus, filter, data.rows.slice(0, queries), kernel, team}, expected))
-        continue;
+    for (const auto& [corpus, head] : {std::pair<Corpus, Head>{bare, {}}, {index, {}}, {index, axes.head}}) {
+      if (!cpu::has(kernel.isa) || (head && !kernel.sketch)) continue;
+      if (agrees({corpus, filter, data.rows.slice(0, queries), kernel, team, {}, {}, head}, expected)) continue;
       printf("%s is wrong: data %d, metric %d, %d x %d x %d\n", kernel.name, int(kind), int(metric), int(queries),
              int(rows), int(dim));
       exit(1);
