@@ -34,12 +34,13 @@ Strided tile_rows(const Scan& scan, int row, char* scratch) {
 void scan_codes(const Scan& scan) {
   if (scan.panel == 1) return kAvx512Int8.scan(scan);
   Tiles tiles;
-  const int X = getenv("X_AMX") ? atoi(getenv("X_AMX")) : 0;
   alignas(64) Words sums[2][32];
+  // The first queries to meet a block share the fetching of the rows that come next.
+  const int fetches = scan.first_query ? 0 : int(ceil_div(32, ceil_div(scan.end_query, 32)));
   for (int row = 0; row < scan.rows; row += 32) {
     const Strided a = tile_rows(scan, row, scan.scratch);
     const Strided b = tile_rows(scan, row + 16, scan.scratch + 16 * scan.query_bytes);
-    for (int query = scan.first_query; query < scan.end_query; query += 32) {
+    for (int query = scan.first_query, next = 32; query < scan.end_query; query += 32, next += fetches) {
       const char* low = scan.queries + query * scan.query_bytes;
       const char* high = low + 16 * scan.query_bytes;
       asm volatile("" ::: "memory");  // GCC does not know that tile loads read memory
@@ -48,26 +49,7 @@ void scan_codes(const Scan& scan) {
       _tile_zero(2);
       _tile_zero(3);
       for (int64_t j = 0; j < scan.query_bytes; j += 64) {
-        if (query == 0) {
-          for (int r = 32; r < 64; ++r) __builtin_prefetch(scan.row[row + r] + j, 0, 2);
-        }
-        if (X & 1)
-          for (int i = 0; i < 1024; i += 64) {
-            const int64_t n = j + 128 < scan.query_bytes ? 16 * (j + 128) : 16 * (j + 128 + scan.query_bytes);
-            __builtin_prefetch(low + n + i);
-            __builtin_prefetch(high + n + i);
-          }
-        if (X & 2) {
-          _tile_loadd(4, a.data + j, a.stride);
-          _tile_loadd(6, low + 16 * j, 64);
-          _tile_dpbusd(0, 4, 6);
-          _tile_loadd(5, b.data + j, b.stride);
-          _tile_dpbusd(1, 5, 6);
-          _tile_loadd(7, high + 16 * j, 64);
-          _tile_dpbusd(2, 4, 7);
-          _tile_dpbusd(3, 5, 7);
-          continue;
-        }
+        for (int r = next; r < lesser(64, next + fetches); ++r) __builtin_prefetch(scan.row[row + r] + j, 0, 2);
         _tile_loadd(4, a.data + j, a.stride);
         _tile_stream_loadd(6, low + 16 * j, 64);
         _tile_dpbusd(0, 4, 6);
@@ -82,7 +64,7 @@ void scan_codes(const Scan& scan) {
       _tile_stored(2, sums[1], 64);
       _tile_stored(3, sums[1] + 16, 64);
       asm volatile("" : : "r"(sums) : "memory");
-      for (int half = 0; half < 2 && !((X & 4) && !scan.noted && row); ++half) {
+      for (int half = 0; half < 2; ++half) {
         const Words bias = load<Words>(scan.bias + query + 16 * half);
         for (int first = 0; first < 32; first += 16) {
           select_queries<16>(scan, query + 16 * half, row + first,

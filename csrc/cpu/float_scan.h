@@ -67,8 +67,8 @@ SS_INLINE void float_panel(const Scan& scan, int query, int row) {
       high[r] += b * x[r][j];
     }
   }
-  select_queries<kRows>(scan, query, row, [&](int r) { return low[r]; });
-  select_queries<kRows>(scan, query + kLanes, row, [&](int r) { return high[r]; });
+  select_queries<kRows, false>(scan, query, row, [&](int r) { return low[r]; });
+  select_queries<kRows, false>(scan, query + kLanes, row, [&](int r) { return high[r]; });
 }
 
 void float_scan(const Scan& scan) {

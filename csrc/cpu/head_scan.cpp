@@ -2,18 +2,21 @@
 
 #include <climits>
 
-#include "parties.h"
-
 namespace simsearch::cpu {
 namespace {
 
-// Rough multiply-adds a nanosecond, in projecting queries.
-constexpr double kProjectionRate = 15;
+// Rough rates of one busy core among many, for each nanosecond: multiply-adds in projecting queries, bytes from
+// memory, and columns in joining the planes.
+constexpr double kProjectionRate = 15, kReadRate = 10, kJoiningRate = 25;
 
 // The shares of the two margins that a row is unlikely to need. A near neighbour's tail leans towards the query's.
 constexpr float kUnlikelyCoding = 0.9f, kUnlikelyTail = 0.6f;
 
-double survivor_nanoseconds(int64_t dim) { return 20 + dim / 10.0; }
+double survivor_nanoseconds(int64_t dim) { return 80 + dim / 5.0; }
+
+double sketch_nanoseconds(const Search& search, int queries) {
+  return search.corpus.dim * (1 / kReadRate + queries / search.kernel.rate);
+}
 
 Scanner plain_only(Scanner scanner) {
   scanner.few = INT_MAX;
@@ -26,16 +29,18 @@ HeadQueries::HeadQueries(const Search& search, int64_t rows, const Queries& quer
     : projected(search.corpus, search.head, *search.kernel.ops, *search.kernel.sketch, queries, team),
       plain(search.corpus, rows, search.corpus.sketch.centre, *search.kernel.ops, plain_only(*search.kernel.sketch),
             queries, team),
-      affordable(search.head.forced
-                     ? queries.count()
-                     : saved_nanoseconds(search, rows, queries.count()) / survivor_nanoseconds(search.corpus.dim)) {}
+      affordable(saved_nanoseconds(search, rows, queries.count()) / survivor_nanoseconds(search.corpus.dim)),
+      most(sketch_nanoseconds(search, queries.count()) / survivor_nanoseconds(search.corpus.dim)) {
+  if (search.head.forced) affordable = most = queries.count();
+}
 
 double HeadQueries::saved_nanoseconds(const Search& search, int64_t rows, int queries) {
-  const int64_t dim = search.corpus.dim, columns = search.head.columns;
-  const bool coarse = queries <= search.kernel.sketch->few || !search.head.low;
-  const double saved =
-      (dim - columns / (coarse ? 2 : 1)) / kSketchReadRate + queries * (dim - columns) / search.kernel.rate;
-  return saved - queries * dim * columns / kProjectionRate / rows;
+  const double columns = search.head.columns;
+  const bool plain = queries <= search.kernel.sketch->few;
+  const double reading = columns / (plain || !search.head.low ? 2 : 1) / kReadRate;
+  const double multiplying = queries * columns / search.kernel.rate + (plain ? 0 : columns / kJoiningRate);
+  const double projecting = queries * search.corpus.dim * columns / kProjectionRate / rows;
+  return sketch_nanoseconds(search, queries) - reading - multiplying - projecting;
 }
 
 HeadScan::HeadScan(const Search& search, const HeadQueries& packed, const Queries& queries, Results& results,
@@ -54,20 +59,20 @@ HeadScan::HeadScan(const Search& search, const HeadQueries& packed, const Querie
   scan_.owner = this;
 }
 
-bool HeadScan::scan(Block& block) {
+HeadScan::Outcome HeadScan::scan(Block& block) {
   for (int query = 0; query < queries_.count(); ++query) cutoffs_.refresh(query);
   block_ = &block;
   promising_.clear();
   doubtful_.clear();
-  room_ = int64_t(packed_.affordable * block.rows());
+  room_ = int64_t(packed_.most * block.rows());
   block.as_head(search_.head, scan_);
   const Scanner& scanner = *search_.kernel.sketch;
   scan_block(scan_.panel == 1 ? scanner.scan_coarse : scanner.scan, scan_, queries_.count(), search_.team);
-  if (room_ < 0) return false;
+  if (room_ < 0) return Outcome::given_up;
   test_by_sketch(promising_);
   for (const Pair& pair : doubtful_)
     postponed_.add(pair, cutoffs_, [this](const auto& pairs) { test_by_sketch(pairs); });
-  return true;
+  return promising_.size() + doubtful_.size() > packed_.affordable * block.rows() ? Outcome::dear : Outcome::paid;
 }
 
 void HeadScan::finish() {

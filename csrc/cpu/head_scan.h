@@ -18,7 +18,8 @@ struct HeadQueries {
   static double saved_nanoseconds(const Search& search, int64_t rows, int queries);
 
   PackedQueries projected, plain;  // for the head, and for single rows of the sketch
-  double affordable;               // the survivors of one row that would use up the saving
+  // The survivors of one row that would use up the saving, and that would take as long as a scan of the sketch.
+  double affordable, most;
 };
 
 class HeadScan {
@@ -28,8 +29,9 @@ class HeadScan {
 
   HeadScan(const Search& search, const HeadQueries& packed, const Queries& queries, Results& results, PassOn pass_on);
 
-  // Returns false, and has found nothing, if so much survives that a scan of the sketch is quicker.
-  bool scan(Block& block);
+  // A dear scan took longer than one of the sketch. One that was given up has found nothing.
+  enum class Outcome { paid, dear, given_up };
+  Outcome scan(Block& block);
   // Passes on the pairs that were postponed.
   void finish();
 

@@ -132,7 +132,7 @@ double shared_nanoseconds(const Search& search, const Kin& kin) {
 }  // namespace
 
 double scan_nanoseconds(const Search& search, int64_t rows, int64_t queries) {
-  const double read_rate = search.corpus.sketch && search.kernel.sketch ? kSketchReadRate : 4;
+  const double read_rate = search.corpus.sketch && search.kernel.sketch ? 25 : 4;  // bytes a nanosecond
   return double(rows) * (search.queries.dim + 32) * (1 / read_rate + queries / search.kernel.rate);
 }
 

@@ -16,8 +16,6 @@ struct Party {
   int64_t row_count;
 };
 
-constexpr double kSketchReadRate = 25;  // rough bytes a nanosecond, on one core
-
 // Of one thread, for this many rows and queries.
 double scan_nanoseconds(const Search& search, int64_t rows, int64_t queries);
 

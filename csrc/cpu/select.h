@@ -1,6 +1,8 @@
 // The epilogue of every SIMD scan: products become upper bounds, and the rare survivors go to Scan::keep.
 #pragma once
 
+#include <cstddef>
+
 #include "scan.h"
 #include "simd.h"
 
@@ -9,8 +11,8 @@ namespace {
 
 // Out of line, so that the scan's registers are saved only when something survives.
 template <class V>
-__attribute__((noinline, cold)) void keep_lanes(const Scan& scan, unsigned lanes, V upper, int query, int query_step,
-                                                int row, int row_step) {
+__attribute__((noinline)) void keep_lanes(const Scan& scan, unsigned lanes, V upper, int query, int query_step, int row,
+                                          int row_step) {
   for (; lanes; lanes &= lanes - 1) {
     const int lane = __builtin_ctz(lanes);
     scan.keep(scan, query + lane * query_step, row + lane * row_step, upper[lane]);
@@ -26,28 +28,47 @@ SS_INLINE V without_nan(V upper) {
   return upper < kInfinity ? upper : kInfinity;
 }
 
-// kRows rows against a vector of queries; product(r) gives row + r.
-template <int kRows, class Product>
+// At least `coded_norm`, and a load that needs no shift: the weight's high half stands in for the zeros below it.
+SS_INLINE float padded_coded_norm(const RowTerms& row) {
+  return load<float>(reinterpret_cast<const char*>(&row) + offsetof(RowTerms, norms) - 2);
+}
+
+template <int kRows>
+__attribute__((noinline)) void keep_group(const Scan& scan, int query, int row, const Floats (&upper)[kRows]) {
+  if (scan.noted) {
+    for (int r = 0; r < kRows; ++r) {
+      const Floats noted = without_nan(upper[r]);
+      for (int i = 0; i < kLanes; ++i) notes_of(scan, query + i)[row + r] = noted[i];
+    }
+    return;
+  }
+  const auto surviving = [&](int r) { return not_below(upper[r], load<Floats>(scan.cutoffs + query)); };
+  unsigned rows = 0;  // found without a branch for each, which would be mispredicted
+  SS_UNROLL for (int r = 0; r < kRows; ++r) rows |= unsigned(surviving(r) != 0) << r;
+  for (; rows; rows &= rows - 1) {
+    const int r = __builtin_ctz(rows);
+    keep_lanes(scan, surviving(r), upper[r], query, 1, row + r, 0);
+  }
+}
+
+// kRows rows against a vector of queries; product(r) gives row + r. Only codes have the two norms.
+template <int kRows, bool kCoded = true, class Product>
 SS_INLINE void select_queries(const Scan& scan, int query, int row, Product product) {
   const auto& f = scan.factors;
   const QueryFactors<Floats> factors{load<Floats>(f.step + query), load<Floats>(f.linear + query),
                                      load<Floats>(f.square + query), load<Floats>(f.residual + query),
                                      load<Floats>(f.length + query)};
   const Floats cutoffs = load<Floats>(scan.cutoffs + query);
+  const RowTerms* terms = scan.terms + row;
   Floats upper[kRows];
-  unsigned any = 0;
+  AnyNotBelow any;
   SS_UNROLL for (int r = 0; r < kRows; ++r) {
-    upper[r] = upper_bound(product(r), factors, scan.terms[row + r]);
-    any |= not_below(upper[r], cutoffs);
+    const RowTerms& t = terms[r];
+    upper[r] = upper_bound(product(r), factors, t.step, t.constant, t.weight, kCoded ? residual_norm(t) : 0,
+                           kCoded ? padded_coded_norm(t) : 0);
+    any.add(upper[r], cutoffs);
   }
-  if (__builtin_expect(!any, 1)) return;
-  for (int r = 0; r < kRows; ++r) {
-    if (scan.noted) {
-      const Floats noted = without_nan(upper[r]);
-      for (int i = 0; i < kLanes; ++i) notes_of(scan, query + i)[row + r] = noted[i];
-    } else if (const unsigned lanes = not_below(upper[r], cutoffs))
-      keep_lanes(scan, lanes, upper[r], query, 1, row + r, 0);
-  }
+  if (__builtin_expect(bool(any), 0)) keep_group(scan, query, row, upper);
 }
 
 // A scan for few queries reads the block's four quarters side by side. Four adjacent rows at a time would confuse the

@@ -104,6 +104,24 @@ SS_INLINE unsigned not_below(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, 
 SS_INLINE unsigned not_below(Floats a, Floats b) { return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_NLT_UQ)); }
 #endif
 
+// Whether any of a run of comparisons has had such a lane, at one or two instructions each.
+class AnyNotBelow {
+ public:
+#if defined(__AVX512F__)
+  SS_INLINE void add(Floats a, Floats b) { below_ = _mm512_mask_cmp_ps_mask(below_, a, b, _CMP_LT_OQ); }
+  SS_INLINE explicit operator bool() const { return below_ != 0xffff; }
+
+ private:
+  __mmask16 below_ = 0xffff;
+#else
+  SS_INLINE void add(Floats a, Floats b) { below_ &= a < b; }
+  SS_INLINE explicit operator bool() const { return not_below(__builtin_convertvector(below_, Floats), Floats{}); }
+
+ private:
+  Ints below_ = ~Ints{};
+#endif
+};
+
 // These lanes of a followed by b. GCC 11 has only a shuffle that keeps the width.
 template <int... kPicks, class V>
 SS_INLINE auto shuffle(V a, V b) {

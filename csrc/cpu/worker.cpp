@@ -132,9 +132,9 @@ class Worker {
       head_.emplace(search_, *batch_.head_, batch_.queries_, batch_.results_,
                     [this](const Pair& pair, float margin) { consider(*coded_, pair, margin); });
     }
-    const bool pruned = head_->scan(block_);
-    head_rests_.note(!pruned);
-    return pruned;
+    const HeadScan::Outcome outcome = head_->scan(block_);
+    head_rests_.note(outcome != HeadScan::Outcome::paid);
+    return outcome != HeadScan::Outcome::given_up;
   }
 
   static void keep(const Scan& scan, int query, int row, float upper) {

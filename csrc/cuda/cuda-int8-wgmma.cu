@@ -72,7 +72,8 @@ __global__ void __launch_bounds__(kThreads, 1) wgmma_kernel(Chain chain, const _
   constexpr int kSharing = kInTurn ? 1 : kGroups;  // warpgroups that read each slice
   if (threadIdx.x == 0) {
     for (int i = 0; i < kDepth; ++i) full[i].init(1), empty[i].init(4 * kSharing);
-    for (int i = 0; i < kScreens; ++i) filled[i].init(1), used[i].init(4 * kSharing);
+    // Every thread that touches a screen arrives itself, or compute-sanitizer cannot see the order.
+    for (int i = 0; i < kScreens; ++i) filled[i].init(32), used[i].init(128 * kSharing);
     for (ptx::Barrier& barrier : multiplied) barrier.init(4);
     ptx::publish_barriers();
   }
@@ -95,8 +96,7 @@ __global__ void __launch_bounds__(kThreads, 1) wgmma_kernel(Chain chain, const _
     for (unsigned nth = warp - 1; warp > 0 && nth < tiles; nth += 3) {
       used[nth % kScreens].wait((nth / kScreens & 1) ^ 1);
       screens[nth % kScreens].fill(batch, query_of(nth), segment, row_of(nth));
-      sync_wave();
-      if (lane() == 0) filled[nth % kScreens].arrive();
+      filled[nth % kScreens].arrive();
     }
   } else {
     ptx::grow_registers<208>();
@@ -130,8 +130,7 @@ __global__ void __launch_bounds__(kThreads, 1) wgmma_kernel(Chain chain, const _
 
       if (tile.first_query + first_query < batch.count)
         sampling ? take_leaders(batch, sums, tile, queries) : survivors.screen(batch, segment, sums, tile, queries);
-      sync_wave();
-      if (lane() == 0) used[nth % kScreens].arrive();
+      used[nth % kScreens].arrive();
     }
     survivors.drain(batch, segment);
   }

@@ -31,8 +31,8 @@ void launch_chained(Call& call, void (*kernel)(Chain, Parameters...), int64_t bl
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{
-      unsigned(blocks), unsigned(threads), size_t(shared_bytes), call.stream, &early, *chains && !getenv("X_NOCHAIN")};
+  const cudaLaunchConfig_t config{unsigned(blocks), unsigned(threads),      size_t(shared_bytes), call.stream,
+                                  &early,           *chains && call.chained};
   if (blocks) check(cudaLaunchKernelEx(&config, kernel, Chain{}, arguments...), "launching a kernel");
 #endif
 }

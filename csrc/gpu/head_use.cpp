@@ -9,8 +9,9 @@ namespace {
 
 constexpr double kProjectionTime = 150e3;  // for each multiprocessor
 constexpr double kScatteredRead = 1.5;     // times a row in a run
-constexpr double kCandidateTime = 120;
-constexpr double kHeadroom = 1.5;  // over the most candidates that a query has lately had
+constexpr double kCandidateTime = 400;
+constexpr int64_t kHiddenColumns = 384;  // multiplying fewer is no quicker, since selecting then sets the pace
+constexpr double kHeadroom = 1.5;        // over the most candidates that a query has lately had
 // How quickly the figures follow one query, a batch, and the sweeps that leave the head alone, so that it is retried.
 constexpr float kWeightOfOne = 0.125f, kWeightOfBatch = 0.5f, kFading = 0.995f;
 
@@ -49,7 +50,10 @@ bool HeadUse::pays(const Part& part, double rows, double hit_share) const {
   double saved = sketch_row_bytes(batch_.dim) - coarse_row_time(hit_share);
   if (!is_coarse()) {
     const double surviving = lesser(1.0, survival_->mean * hit_share);
-    saved = row_time(batch_.pitch - head_->view().columns, batch_.count) - batch_.count * surviving * kCandidateTime;
+    const auto time = [&](int64_t columns) {
+      return greater<double>(columns, greater(columns, kHiddenColumns) * batch_.count / kQueriesPerRead);
+    };
+    saved = time(batch_.pitch) - time(head_->view().columns) - batch_.count * surviving * kCandidateTime;
     if (kHeadroom * rows * lesser(1.0, survival_->most * hit_share) > batch_.capacity) saved = 0;
   }
   // The stages grow, so a saving that starts now goes on to the end.

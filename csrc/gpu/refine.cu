@@ -33,24 +33,40 @@ __global__ void __launch_bounds__(kMaxThreads) set_bars_kernel(Chain chain, Batc
 
 template <class Reader>
 __global__ void __launch_bounds__(kMaxThreads)
-    thresholds_kernel(Chain chain, Batch batch, Segment segment, uint32_t wanted) {
+    thresholds_kernel(Chain chain, Batch batch, Segment segment, uint32_t wanted, bool keep) {
+  constexpr uint32_t kMostLeaders = 2048;
+  __shared__ Candidate leaders[kMostLeaders];
+  __shared__ uint32_t found;
   chain.wait();
-  Candidate* leaders = own_candidates(batch);
+  QueryState& state = batch.states[blockIdx.x];
+  const float threshold = state.threshold;
+  Candidate* candidates = own_candidates(batch);
+  const uint32_t count = own_count(batch), room = lesser(2 * wanted, kMostLeaders);  // any number may tie
+  if (keep && count == 0) return;                                                    // an overflow is left to `merge`
+  if (threadIdx.x == 0) found = 0;
   const float bar = greater(batch.cutoffs[blockIdx.x], bar_for(batch, wanted));
-  const auto promising = [&](const Candidate& leader) { return !(leader.value < bar); };
-  const uint32_t count = lesser(2 * wanted, compact(leaders, own_count(batch), promising));  // any number may tie
-  for (uint32_t i = threadIdx.x / kWave; i < count; i += blockDim.x / kWave) {
+  __syncthreads();
+  SS_UNROLL_BY(4) for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
+    const Candidate candidate = candidates[i];
+    const uint32_t place = candidate.value < bar ? room : atomicAdd(&found, 1u);
+    if (place < room) leaders[place] = candidate;
+  }
+  __syncthreads();
+  const uint32_t leading = lesser(found, room);
+  for (uint32_t i = threadIdx.x / kWave; i < leading; i += blockDim.x / kWave) {
     const float merit = merit_of_row<Reader>(batch, segment, blockIdx.x, int(leaders[i].row));
     if (lane() == 0) leaders[i].value = merit;
   }
   __syncthreads();
-  QueryState& state = batch.states[blockIdx.x];
   const auto key = [&](uint32_t i) { return key_of(leaders[i].value); };
-  const float kth = count < batch.k ? -kInfinity : float_of(kth_largest(count, uint32_t(batch.k), key).key);
+  const float kth = leading < batch.k ? -kInfinity : float_of(kth_largest(leading, uint32_t(batch.k), key).key);
+  const float raised = cutoff(batch.metric, state.terms, greater(threshold, kth));
+  const uint32_t left =
+      keep ? compact(candidates, count, [&](const Candidate& candidate) { return !(candidate.value < raised); }) : 0;
   if (threadIdx.x != 0) return;
-  state.threshold = greater(state.threshold, kth);
-  batch.cutoffs[blockIdx.x] = cutoff(batch.metric, state.terms, state.threshold);
-  batch.counts[blockIdx.x] = 0;
+  state.threshold = greater(threshold, kth);
+  batch.cutoffs[blockIdx.x] = raised;
+  batch.counts[blockIdx.x] = left;
 }
 
 // The hits that compete for the best k: those kept so far, and the rescored candidates that reach the threshold.
@@ -218,12 +234,12 @@ void merge(Call& call, Batch& batch, const Segment& segment, const Answers& answ
   std::swap(batch.groups.best, batch.groups.next_best);
 }
 
-void take_thresholds(Call& call, const Batch& batch, const Segment& segment, bool blunt) {
+void take_thresholds(Call& call, const Batch& batch, const Segment& segment, bool blunt, bool keep) {
   Trace trace("seed");
   const int threads = batch.count <= 2 * call.workspace.info.multiprocessors ? kMaxThreads : kBlock;
   with_reader(segment.vectors, [&](auto reader) {
     launch_chained(call, thresholds_kernel<decltype(reader)>, batch.count, threads, 0, batch, segment,
-                   uint32_t(batch.k) * (blunt ? 2 : 1));
+                   uint32_t(batch.k) * (blunt ? 2 : 1), keep);
   });
 }
 

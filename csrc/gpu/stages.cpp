@@ -7,9 +7,9 @@ namespace {
 
 // About as many candidates as take the time of a stage's launches: in the first, where all pairs survive, and later.
 constexpr double kFirstPairs = 1 << 19, kHitsPerStage = 1 << 15;
-// About as many elements as are rescored in the time of a round's three launches, where memory is the limit. Beyond
+// About as many elements as are rescored in the time of a launch, where memory is the limit. Beyond
 // this ratio of float32's speed to float64's, arithmetic is.
-constexpr double kElementsPerRound = 1 << 24, kHiddenFloat64Ratio = 6;
+constexpr double kElementsPerLaunch = 5.6e6, kHiddenFloat64Ratio = 6;
 constexpr double kSampleTime = 900e3;  // for each multiprocessor
 constexpr double kLeastGrowth = 6, kMostGrowth = 80;
 // A group's rows resemble each other, so where one survives, many do.
@@ -31,9 +31,7 @@ double first_rows(const Batch& batch, double rows_that_fit) {
 double later_rows(const Batch& batch, double seen, double rows_left) {
   const double by_time = greater(kHitsPerStage / (batch.k * batch.count * clump(batch)), 8.0);
   const double by_room = batch.capacity / (2 * survivors_per_hit(batch) * batch.k);
-  const double growth = getenv("X_G") ? (batch.count > 64 ? 4.0 : 2.9)
-                                      : std::clamp(lesser(by_time, by_room), kLeastGrowth, kMostGrowth),
-               to_go = 1 + rows_left / seen;
+  const double growth = std::clamp(lesser(by_time, by_room), kLeastGrowth, kMostGrowth), to_go = 1 + rows_left / seen;
   return seen * (std::pow(to_go, 1 / std::ceil(std::log(to_go) / std::log(growth))) - 1);
 }
 
@@ -65,10 +63,14 @@ int tiles_for_best(const Batch& batch, const Part& part, int tiles_left, double 
   return has_threshold && 4 * tiles > 3 * tiles_left ? tiles_left : tiles;  // no stage for a small remainder
 }
 
-bool cheaper_to_rescore_all(const DeviceInfo& card, const Batch& batch, double rows, double earlier) {
+bool cheaper_to_rescore_all(const DeviceInfo& card, const Batch& batch, double rows, double earlier, int launches) {
   const double survivors = survivors_per_hit(batch) * batch.k;
-  const double affordable = kElementsPerRound / greater(1.0, card.float64_ratio / kHiddenFloat64Ratio);
+  const double affordable = launches * kElementsPerLaunch / greater(1.0, card.float64_ratio / kHiddenFloat64Ratio);
   return batch.count * rows * survivors / greater(earlier, survivors) * (batch.dim + 128) <= affordable;
+}
+
+bool one_block_can_raise(const DeviceInfo& card, const Batch& batch) {
+  return batch.k <= 32 && batch.count <= card.multiprocessors;
 }
 
 double scan_nanoseconds(const Call& call, const Batch& batch, double rate, int tiles) {

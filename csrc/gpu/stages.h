@@ -13,6 +13,9 @@ namespace simsearch::gpu {
 constexpr double kQueriesPerRead = 250;
 inline double row_time(double bytes, int queries) { return bytes * greater(1.0, queries / kQueriesPerRead); }
 
+// The kernels of larger batches fill the card, and lose more than they gain by blocks that start early (chain.h).
+constexpr int kMostChainedQueries = 256;
+
 // The candidates that a query should have room for.
 int64_t wanted_candidates(int64_t k, bool grouped);
 
@@ -25,9 +28,12 @@ int tiles_to_sample(const Call& call, const Batch& batch, const Part& part);
 // The next stage of a search for the best k, after `seen` rows that passed the filter.
 int tiles_for_best(const Batch& batch, const Part& part, int tiles_left, double seen);
 
-// Whether the device rescores all that a stage of `rows` left in less time than choosing among them takes. `earlier`
-// rows were a sample of it.
-bool cheaper_to_rescore_all(const DeviceInfo& card, const Batch& batch, double rows, double earlier);
+// Whether the device rescores all that a stage of `rows` left in less time than so many launches take to choose
+// among them. `earlier` rows were a sample of it.
+bool cheaper_to_rescore_all(const DeviceInfo& card, const Batch& batch, double rows, double earlier, int launches);
+
+// Whether `take_thresholds`, which rescores with one block for each query, takes less time than a round's launches.
+bool one_block_can_raise(const DeviceInfo& card, const Batch& batch);
 
 // Rough times, which keep the work that is queued short enough to interrupt.
 double scan_nanoseconds(const Call& call, const Batch& batch, double rate, int tiles);

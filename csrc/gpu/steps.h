@@ -73,8 +73,9 @@ struct Answers {
 // Moves the rescored candidates into the best k, raises the cutoffs, and drops the candidates that are beaten. Given
 // `answers`, it goes on to write them.
 void merge(Call& call, Batch& batch, const Segment& segment, const Answers& answers = {});
-// Rescores the most promising of the leaders that a sample has left, takes the thresholds from them, and forgets them.
-void take_thresholds(Call& call, const Batch& batch, const Segment& segment, bool blunt);
+// Raises the thresholds by the most promising candidates, which it rescores on the side. It keeps those that still
+// survive, or for a sample's leaders none.
+void take_thresholds(Call& call, const Batch& batch, const Segment& segment, bool blunt, bool keep);
 void report_outcomes(Call& call, const Batch& batch, Outcome* outcomes);
 // Keeps only the rescored candidates that reach the threshold.
 void keep_in_range(Call& call, const Batch& batch);

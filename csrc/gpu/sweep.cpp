@@ -17,6 +17,7 @@ Sweep::Sweep(const Search& search, Source& source, const BatchShape& shape, cons
       sketch(sketch),
       head_use(call, batch, sketch && !queries.picks ? search.resident.head : nullptr),
       source_(source) {
+  call.chained = batch.count <= kMostChainedQueries;
   Trust trust = search.corpus.trust;
   if (batch.goal == Goal::matrix) trust.all = 0;
   prepare_queries(call, batch, queries.rows, queries.picks, sketch ? source.centre() : nullptr, threshold, trust);
@@ -61,7 +62,7 @@ int Sweep::seed(const Part& part) {
                       : search.kernel.sample({call, batch, segment, stage});
   }
   if (!sampled) return seed_thresholds(call, batch, segment, sketch);
-  take_thresholds(call, batch, segment, by_head);
+  take_thresholds(call, batch, segment, by_head, false);
   return stage.tiles * kTileRows;
 }
 

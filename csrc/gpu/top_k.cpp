@@ -35,9 +35,15 @@ class BestCollector final : public Collector {
     double share = hit_share(part);
     seen_ += rows;
     const bool last = stage.begin + stage.tiles == stage.all_tiles, drain = last || cautious_;
-    const bool all_at_once =
-        drain && part.segment.vectors.data && cheaper_to_rescore_all(call_.workspace.info, batch_, crowding * rows, earlier);
-    if (!all_at_once) {
+    const DeviceInfo& card = call_.workspace.info;
+    // With no hits to merge yet, one launch can do for a round of three.
+    const bool one_launch = last && stage.begin == 0 && earlier > 0 && one_block_can_raise(card, batch_);
+    const bool all_at_once = drain && part.segment.vectors.data &&
+                             cheaper_to_rescore_all(card, batch_, crowding * rows, earlier, one_launch ? 1 : 3);
+    if (!all_at_once && one_launch) {
+      take_thresholds(call_, batch_, part.segment, crowding > 1, true);
+      share = hit_share(part);
+    } else if (!all_at_once) {
       set_bars(call_, batch_, part.segment, rows / (rows + earlier), crowding > 1);
       sweep_.rescore(part, false);
       merge(call_, batch_, part.segment);

@@ -78,6 +78,7 @@ class Call {
   Workspace& workspace;
   StreamHandle stream;
   cpu::Team& team;
+  bool chained = true;  // see chain.h
 
  private:
   OnDevice on_device_;

@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
@@ -11,6 +12,11 @@ _ROOT = Path("/")
 def after_fork(in_child: Callable[[], None]) -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=in_child)
+
+
+def hold_during_fork(lock: "threading.RLock") -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 def text_of(path: Path) -> str:

@@ -39,7 +39,7 @@ BASES = {
 def forced_heads(make=principal, whole=True):
     """Any index that is made or changed meanwhile gets one from `optimize`, and keeps its first basis."""
 
-    def choose(sample, metric, rows, present):
+    def choose(sample, metric, rows, on_gpu, present):
         chosen = present or basis.contracted(make(sample.codes, np.random.default_rng(0)), whole)
         return chosen if chosen.forced else dataclasses.replace(chosen, forced=True)
 

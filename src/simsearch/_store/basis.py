@@ -17,9 +17,10 @@ _K = 10  # that a head is chosen for
 _HARDER = 6  # questions leave up to about this many times the survivors that the rows themselves do
 # What the bound allows for coding at 4 and at 8 bits, as a share of the two lengths.
 _COARSE_MARGIN, _FINE_MARGIN = 0.135, 0.027
-# What a survivor costs, in rows of the sketch: for one query, which is bound by memory, and for a batch.
-_SURVIVOR_ALONE, _SURVIVOR_IN_BATCH = 2, 40
-_WORTH_HAVING = 0.85  # the mean of those two searches' times, as a share of the sketch's
+_SURVIVOR_ALONE = 2  # what a survivor costs one query, which is bound by memory, in rows of the sketch
+# The same for a batch, and the columns below which it gets no quicker: on a CPU, and on a GPU's matrix units.
+_CPU_BATCH, _GPU_BATCH = (40, 0), (130, 384)
+_WORTH_HAVING = 0.85  # the mean of the two searches' times, as a share of the sketch's
 _TOLERATED_TAIL = 1.15  # a basis stays until its tail's square is so many times a fresh one's
 
 
@@ -80,15 +81,15 @@ def _surviving_share(per_hit: float, rows: int) -> float:
     return at_the_end * (1 - math.log(at_the_end))
 
 
-def _time(width: int, dim: int, rows: int, coarse: float, fine: float) -> float:
+def _time(width: int, dim: int, rows: int, on_gpu: bool, coarse: float, fine: float) -> float:
     alone = (width / 2 + _cpu.TERM_BYTES) / (dim + _cpu.TERM_BYTES) + _SURVIVOR_ALONE * _surviving_share(coarse, rows)
-    batch = (width + 64) / (dim + 64) + _SURVIVOR_IN_BATCH * _surviving_share(
-        fine if 2 * width <= dim else coarse, rows
-    )
+    survivor, least = _GPU_BATCH if on_gpu else _CPU_BATCH
+    surviving = _surviving_share(fine if 2 * width <= dim else coarse, rows)
+    batch = (max(width, least) + 64) / (dim + 64) + survivor * surviving
     return (min(1, alone) + min(1, batch)) / 2
 
 
-def choose(sample: Sample, metric: str, rows: int, present: Basis | None) -> Basis | None:
+def choose(sample: Sample, metric: str, rows: int, on_gpu: bool, present: Basis | None) -> Basis | None:
     """For an index of so many rows. It is `present` if that is nearly as good, and None if no head would pay."""
     usable = np.isfinite(sample.terms).all(axis=1) & (sample.terms[:, 0] > 0) & (sample.terms[:, 2] > 0)
     codes, terms = sample.codes[usable], sample.terms[usable]
@@ -103,7 +104,9 @@ def choose(sample: Sample, metric: str, rows: int, present: Basis | None) -> Bas
     step = _WIDTH_STEP * math.ceil(dim / _WIDTH_STEP / _MOST_WIDTHS)
     widths = range(step, dim + 1, step)
     survivors = _survivors(along, terms[:tried], metric, widths)
-    time, width = min((_time(width, dim, rows, *left), width) for width, left in zip(widths, survivors, strict=True))
+    time, width = min(
+        (_time(width, dim, rows, on_gpu, *left), width) for width, left in zip(widths, survivors, strict=True)
+    )
     if time > _WORTH_HAVING:
         return None
     if present is not None and abs(present.columns - width) <= step:

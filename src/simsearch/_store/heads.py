@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from .._devices.head import CORE_RATE, SAVED_SHARE, Basis, Progress
 from .._devices.rewrites import Contents
 from .._errors import DeviceError
 from .._inputs.dtypes import Array
+from .._system import after_fork, hold_during_fork
 from . import basis
 from .column import BYTE, Column, page_shift
 
@@ -33,6 +33,8 @@ class Sampled(Protocol):
     changes: int
 
     def sample(self, most: int) -> basis.Sample: ...
+
+    def has_mirror(self) -> bool: ...
 
 
 def suits(rows: int, dim: int) -> bool:
@@ -57,7 +59,7 @@ class Chooser:
     def choose(self, state: Sampled) -> None:
         sample = state.sample(basis.sample_size(self._dim))
         with _choosing:
-            self.keep(basis.choose(sample, self._metric, state.size, self.basis), state)
+            self.keep(basis.choose(sample, self._metric, state.size, state.has_mirror(), self.basis), state)
 
     def _choose_quietly(self, state: Sampled) -> None:
         with contextlib.suppress(MemoryError, DeviceError, np.linalg.LinAlgError):
@@ -123,9 +125,9 @@ class HostHead(Progress):
 
 
 def _after_fork() -> None:
-    _choosing.release()
     for head in list(_host_heads):
         head.lock = threading.Lock()
 
 
-os.register_at_fork(before=_choosing.acquire, after_in_parent=_choosing.release, after_in_child=_after_fork)
+hold_during_fork(_choosing)
+after_fork(_after_fork)

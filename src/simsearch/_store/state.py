@@ -226,6 +226,9 @@ class State:
         slots = self.slots_in(self.everything().mask)
         return rows.sample(sketch, np.random.default_rng(0).choice(slots, min(most, self.size), replace=False))
 
+    def has_mirror(self) -> bool:
+        return self.residency.mirror is not None
+
     def host_head(self, basis: Basis) -> heads.HostHead:
         _, sketch = self.stored()
         head = sketch.head
