@@ -184,7 +184,10 @@ class SideBySide(RuleBasedStateMachine):
         assert_array_equal(ours.serialize_index(self.indexes[0]), theirs.serialize_index(self.indexes[1]), strict=True)
 
 
-TestSideBySide = SideBySide.TestCase
+TestSideBySide = pytest.mark.skipif(
+    np.lib.NumpyVersion(theirs.__version__) < "1.9.0",
+    reason="FAISS 1.8, the last for NumPy 1.24, crashes on these searches",
+)(SideBySide.TestCase)
 TestSideBySide.settings = settings(stateful_step_count=30)
 
 
