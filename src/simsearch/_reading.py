@@ -10,7 +10,7 @@ from ._devices.names import KernelName
 from ._devices.settings import settings
 from ._filters.filter import Listed, Masked, Where, read_filter
 from ._filters.selection import select
-from ._inputs.arrays import as_vectors, like, row_count
+from ._inputs.arrays import as_vectors, like, row_count, shape_of
 from ._inputs.checks import IdRangeError, check_count, check_ids, check_threshold
 from ._inputs.dtypes import BFLOAT16, Array, DType, for_users
 from ._inputs.protocols import (
@@ -51,7 +51,7 @@ def _slots_of(state: State, ids: Any) -> Array:
 
 
 def _is_one_id(ids: Any) -> bool:
-    return isinstance(ids, int) or getattr(ids, "ndim", 1) == 0
+    return isinstance(ids, int) or shape_of(ids) == ()
 
 
 def _top_k(
@@ -294,7 +294,8 @@ class Reading:
             wanted = check_ids(id, "id")
         except (TypeError, ValueError):
             return False
-        return np.ndim(id) == 0 and len(wanted) == 1 and bool(state.find(wanted)[0] >= 0)  # type: ignore[arg-type]
+        is_one = not shape_of(id) and np.ndim(id) == 0  # type: ignore[arg-type]
+        return is_one and len(wanted) == 1 and bool(state.find(wanted)[0] >= 0)
 
     @property
     def ids(self) -> Ints:

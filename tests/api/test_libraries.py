@@ -58,6 +58,42 @@ def test_anything_that_speaks_dlpack(versioned, device_type):
     same_bits(index.search(foreign(q), allow=foreign(ids[:9]), where={"n": {"$in": foreign(ids[5:])}}), expected)
 
 
+@pytest.mark.parametrize("count", [1, 5])
+def test_an_attribute_by_dlpack_needs_a_value_for_each_row(count):
+    x, attributes = np.eye(3), {"n": OnlyDLPack(np.arange(count))}
+    index = simsearch.Index(x)
+    for change in (
+        lambda: simsearch.Index(x, attributes=attributes),
+        lambda: index.add(x, attributes=attributes),
+        lambda: index.upsert(x, ids=[1, 2, 3], attributes=attributes),
+        lambda: index.set_attributes([0, 1, 2], attributes),
+    ):
+        with pytest.raises(ValueError, match=f"'n' must have a value for each of the 3 rows, but has {count}"):
+            change()
+
+
+def test_the_shape_of_a_capsule_counts():
+    x, n = np.eye(4), np.arange(4)
+    index, one = simsearch.Index(x, attributes={"n": n}), OnlyDLPack(np.array(1))
+    assert index.get(one).shape == (4,) and index.score(x, one).shape == (4,)
+    assert one in index and OnlyDLPack(n[:1]) not in index
+    assert len(index.add(OnlyDLPack(np.empty(0)))) == 0
+    assert index.search(x[0], where={"n": OnlyDLPack(n[2:])}).ids.tolist() == [2, 3]
+    lists = simsearch.each([OnlyDLPack(n[2:]), OnlyDLPack(n[:2])])
+    assert index.search(x[:2], where={"n": lists}).ids.tolist() == [[2, 3], [1, 0]]
+    with pytest.raises(ValueError, match="more than 10,000,000 values"):
+        index.count({"n": OnlyDLPack(np.zeros(10_000_001, np.int8))})
+
+
+@pytest.mark.parametrize("kind", ["dlpack", "torch"])
+def test_a_list_of_arrays(kind):
+    foreign = OnlyDLPack if kind == "dlpack" else pytest.importorskip("torch").tensor
+    q, x = draw("gaussian", 3, 50, 4)
+    index, masks = simsearch.Index(list(map(foreign, x))), x.T[:3] > 0
+    found = index.search(list(map(foreign, q)), mask=simsearch.each(list(map(foreign, masks))))
+    same_bits(found, simsearch.Index(x).search(q, mask=simsearch.each(masks)))
+
+
 def test_a_borrowed_capsule_keeps_its_memory_and_then_lets_it_go():
     x = np.eye(4, dtype=np.float32)
     alive, index = weakref.ref(x), simsearch.Index(OnlyDLPack(x), copy=False)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .._inputs.arrays import shape_of
 from .._inputs.checks import check_bools, check_ids
 from .._inputs.dtypes import Array
 from .._inputs.protocols import AnyArray
@@ -121,16 +122,19 @@ def _shown(value: Any) -> str:
 
 
 def _is_list(value: Any) -> bool:
-    return isinstance(value, SEVERAL) or (
-        hasattr(value, "__array__") and hasattr(value, "__len__") and not isinstance(value, str)
-    )
+    if type(value) in _PLAIN or isinstance(value, str):
+        return False
+    sized = hasattr(value, "__array__") and hasattr(value, "__len__")
+    return sized or isinstance(value, SEVERAL) or bool(shape_of(value))
 
 
 def _length(value: Any) -> int:
     """0 for what is no list. A range may be too long for `len`."""
     if isinstance(value, range):
         return len(value[: MOST_VALUES + 1])
-    return len(value) if _is_list(value) and getattr(value, "ndim", None) != 0 else 0
+    if (shape := shape_of(value)) is not None:
+        return shape[0] if shape else 0
+    return len(value) if _is_list(value) else 0
 
 
 class _Parser:

@@ -71,6 +71,13 @@ def _tensor_values(tensor: Any, library: Torch, name: str) -> Array:
         raise TypeError(f"{name} must be a dense tensor of a type that is read, such as float32: {error}") from None
 
 
+def _from_plain(value: Any) -> Array:
+    """NumPy cannot stack a list of arrays that it cannot read, and its older releases not even one of tensors."""
+    if isinstance(value, list | tuple) and value and not isinstance(value[0], np.ndarray) and library_of(value[0]):
+        value = list(map(host_values, value))
+    return np.asarray(value)
+
+
 def _take(value: Any, name: str) -> Vectors:
     library = None if isinstance(value, np.ndarray) else library_of(value)
     if library and (value.is_cuda if isinstance(library, Torch) else library.on_gpu(value)):
@@ -86,7 +93,7 @@ def _take(value: Any, name: str) -> Vectors:
     if isinstance(library, Torch):
         return _readable(_tensor_values(value, library, name), name)
     try:
-        values = library.to_host(value) if library else np.asarray(value)
+        values = library.to_host(value) if library else _from_plain(value)
     except ValueError as error:
         raise ValueError(f"{name} must be rows of numbers, all of one length: {error}") from None
     if values.dtype == object and values.ndim == 0:
@@ -110,9 +117,17 @@ def as_vectors(value: Any, name: str, dim: int | None = None, against: str = "",
     return array
 
 
+def shape_of(value: Any) -> tuple[int, ...] | None:
+    """Of an array, even one that tells it only through DLPack or the CUDA array interface."""
+    shape = getattr(value, "shape", None)
+    if shape is None and not hasattr(value, "__array__") and (library := library_of(value)):
+        return Layout.of(library.capsule(value)).shape
+    return shape
+
+
 def is_empty_list(value: Any) -> bool:
     """Which has no dimension to check."""
-    return not value if isinstance(value, (list, tuple)) else getattr(value, "shape", None) == (0,)
+    return not value if isinstance(value, (list, tuple)) else shape_of(value) == (0,)
 
 
 def row_count(vectors: Vectors) -> int:
@@ -130,7 +145,7 @@ def on_host(vectors: Vectors) -> Array:
 def host_values(value: Any) -> Array:
     """A mask or ids, from any kind of array."""
     library = None if isinstance(value, np.ndarray) else library_of(value)
-    return library.to_host(value) if library else np.asarray(value)
+    return library.to_host(value) if library else _from_plain(value)
 
 
 def like(queries: Any, values: Any) -> Any:

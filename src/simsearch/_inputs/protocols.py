@@ -47,7 +47,7 @@ class Table(Protocol):
 
 
 AnyArray: TypeAlias = HasArray | HasDLPack | HasCudaInterface
-VectorsLike: TypeAlias = AnyArray | Table | Sequence[float | HasArray | Sequence[float | HasArray]]
+VectorsLike: TypeAlias = AnyArray | Table | Sequence[float | AnyArray | Sequence[float | HasArray]]
 IdsLike: TypeAlias = SupportsIndex | AnyArray | Iterable[SupportsIndex | Sequence[SupportsIndex]]
 BoolsLike: TypeAlias = AnyArray | Sequence[bool | np.bool_]
 AttributesLike: TypeAlias = Mapping[str, AnyArray | Iterable[object]] | Table

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .arrays import host_values
+from .arrays import host_values, shape_of
 from .dtypes import Array
 from .libraries import library_of
 
@@ -261,12 +261,9 @@ def read_attributes(attributes: Any, rows: int) -> dict[str, Values]:
             raise ValueError(f"attribute {name!r} was given twice")
         if isinstance(column, set | frozenset):
             raise TypeError(f"attribute {name!r} is a set, which has no order; give a list with a value for each row")
-        if (
-            hasattr(column, "__len__")
-            and getattr(column, "ndim", None) != 0
-            and not isinstance(column, str | bytes | Mapping)
-            and len(column) != rows
-        ):
+        if isinstance(column, str | bytes | Mapping) or not hasattr(column, "__len__") or shape_of(column) == ():
+            column = as_sequence(column, f"attribute {name!r}")  # which has a length, unless it is refused
+        if len(column) != rows:
             raise ValueError(f"attribute {name!r} must have a value for each of the {rows} rows, but has {len(column)}")
         read[str.__str__(name)] = read_values(column, f"attribute {name!r}")
     return read
