@@ -42,6 +42,39 @@ def test_cuda_architectures(tmp_path, asked, nvcc, processor, code):
     assert re.findall(r",code=(\w+)", subprocess.check_output(["cmake", "-P", script], text=True)) == code.split()
 
 
+@pytest.mark.parametrize(
+    ("asked", "known", "built"),
+    [
+        ("", "none", "gfx90a gfx1030"),
+        ("", "gfx942|gfx1100", "gfx90a gfx1030 gfx942 gfx1100"),
+        ("", "gfx", "gfx90a gfx1030 gfx942 gfx1100 gfx1201"),
+        ("gfx90c, gfx1031", "gfx", "gfx90c gfx1031"),
+    ],
+)
+def test_amd_architectures(tmp_path, asked, known, built):
+    (tmp_path / "CheckCompilerFlag.cmake").write_text(f"""
+        function(check_compiler_flag language flag result)
+          string(REGEX MATCH "{known}" found ${{flag}})
+          set(${{result}} "${{found}}" PARENT_SCOPE)
+        endfunction()
+    """)
+    (tmp_path / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.25)
+        project(mock NONE)
+        set(CMAKE_MODULE_PATH "{tmp_path}")
+        set(SIMSEARCH_HIP amd)
+        set(SIMSEARCH_HIP_ARCHS "{asked}")
+        function(enable_language)
+        endfunction()
+        function(add_extension)
+          message(FATAL_ERROR "built for ${{CMAKE_HIP_ARCHITECTURES}}.")
+        endfunction()
+        include("{ROOT}/cmake/hip.cmake")
+    """)
+    done = subprocess.run(["cmake", "-S", tmp_path, "-B", tmp_path / "build"], capture_output=True, text=True)
+    assert f"built for {built.replace(' ', ';')}." in done.stderr
+
+
 def test_each_cuda_release_is_told_of_an_extra_with_its_own_cublas():
     older, newer = re.search(
         r'CUDART_VERSION < 13000 \? "(.+)" : "(.+)"', (ROOT / "csrc/cuda/cuda-cublas.cu").read_text()
