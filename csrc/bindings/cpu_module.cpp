@@ -31,7 +31,7 @@ py::tuple grouping(int kernel) {
 
 // (scores, ids, the most results that any query has)
 py::tuple top_k(const Owned<Corpus>& corpus, const py::array& queries, py::handle mask, int64_t passing, py::handle own,
-                int kernel, int threads, int64_t k, py::handle groups, py::handle head) {
+                int kernel, bool any_scan, int threads, int64_t k, py::handle groups, py::handle head) {
   const Filter filter{data_of<uint32_t>(mask), passing};
   const OwnFilters own_filters = view_of<OwnFilters>(own);
   const Rows rows = rows_of(queries);
@@ -43,7 +43,7 @@ py::tuple top_k(const Owned<Corpus>& corpus, const py::array& queries, py::handl
   int64_t longest = 0;
   const auto search = [&](cpu::Team& team) {
     longest =
-        cpu::top_k({corpus.view, filter, rows, cpu::kernels()[kernel], team, own_filters, by_group, its_head}, out);
+        cpu::top_k({corpus.view, filter, rows, cpu::kernels()[kernel], team, own_filters, by_group, its_head, any_scan}, out);
   };
   run_released(threads, std::cref(search));
   return py::make_tuple(scores, ids, longest);

@@ -13,17 +13,17 @@ void prefetch(const Rows& row) {
 
 }  // namespace
 
-void Rescorer::rescore(int query, int64_t slot) {
+bool Rescorer::rescore(int query, int64_t slot) {
   const Rows vector = corpus_.lone_vector(slot);
   if (corpus_.count * corpus_.dim > kCachedValues) prefetch(vector);
   const float* row = read_row(ops_, vector, scratch_.get());
   const Sums sums = ops_.canonical_sums(corpus_.metric, queries_.values(query), row, corpus_.dim);
   if (!is_finite(sums.square)) throw BadRow{BadRow::corpus, slot};
-  results_.offer(query, {merit(corpus_.metric, sums, queries_.square(query)), corpus_.id(slot)}, slot);
   if ((unpolled_ += corpus_.dim + 100) > 1 << 20) {
     unpolled_ = 0;
     team_.poll();
   }
+  return results_.offer(query, {merit(corpus_.metric, sums, queries_.square(query)), corpus_.id(slot)}, slot);
 }
 
 void Rescorer::rescore_all(const std::vector<Pair>& pairs) {

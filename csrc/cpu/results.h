@@ -5,23 +5,14 @@
 #include <atomic>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "../corpus.h"
 #include "../errors.h"
 #include "buffer.h"
-#include "threads.h"
+#include "sorting.h"
 
 namespace simsearch::cpu {
-
-// Millions of hits take long enough to sort that the call must stay stoppable.
-inline void sort_hits(Hit* hits, int64_t count, Team& team) {
-  if (count < 1 << 16) return std::sort(hits, hits + count, RanksBefore{});
-  uint32_t comparisons = 0;
-  std::sort(hits, hits + count, [&](const Hit& a, const Hit& b) {
-    if (++comparisons % (1 << 18) == 0) team.poll();
-    return RanksBefore{}(a, b);
-  });
-}
 
 class SpinLock {
  public:
@@ -54,10 +45,13 @@ class Results {
   // How often any of those has changed.
   virtual uint32_t group_changes(int) const { return 0; }
 
-  void offer(int query, Hit hit, int64_t slot) {
-    if (hit.merit < threshold(query)) return;
+  // Returns whether it beat the threshold.
+  bool offer(int query, Hit hit, int64_t slot) {
+    const float least = threshold(query);
+    if (hit.merit < least) return false;
     std::lock_guard lock(states_[query].lock);
     add(query, hit, slot);
+    return hit.merit > least;
   }
 
  protected:
@@ -66,12 +60,13 @@ class Results {
   struct State {
     std::atomic<float> threshold{-kInfinity};
     SpinLock lock;
+    bool in_heap = false;
     int64_t size = 0;
   };
   std::vector<State> states_;
 };
 
-// A heap for each query, worst on top. The threshold is the k-th best merit, once there are k.
+// The threshold is the k-th best merit, once there are k. A query that gets more keeps a heap, worst on top.
 class BestK final : public Results {
  public:
   BestK(int queries, int64_t k, const Groups&) : Results(queries), k_(k), heaps_(queries * k) {}
@@ -91,9 +86,11 @@ class BestK final : public Results {
     const RanksBefore before;
     if (size < k_) {
       heap[size++] = hit;
-      if (size < k_) return;
-      std::make_heap(heap, heap + k_, before);
-    } else if (before(hit, heap[0])) {
+      if (size == k_) set_threshold(query, std::max_element(heap, heap + k_, before)->merit);
+      return;
+    }
+    if (!std::exchange(states_[query].in_heap, true)) std::make_heap(heap, heap + k_, before);
+    if (before(hit, heap[0])) {
       int64_t hole = 0;
       for (int64_t child; (child = 2 * hole + 1) < k_; hole = child) {
         child += child + 1 < k_ && before(heap[child], heap[child + 1]);
@@ -101,8 +98,8 @@ class BestK final : public Results {
         heap[hole] = heap[child];
       }
       heap[hole] = hit;
+      set_threshold(query, heap[0].merit);
     }
-    set_threshold(query, heap[0].merit);
   }
 
   int64_t k_;

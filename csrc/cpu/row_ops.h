@@ -5,6 +5,18 @@
 
 namespace simsearch::cpu {
 
+constexpr int kExactQueries = 4, kMostExactRows = 1024;
+
+// Some rows in float64, for the canonical scores of many pairs. The elements of each partial sum are a run, and the
+// runs are in the order in which the fold joins them: the first with the second, those with the next two, and so on.
+struct ExactScan {
+  Metric metric;
+  int64_t dim;
+  const int *elements, *ends;  // the element at each place, and the place where each run ends
+  int runs, rows;
+  const double *panels, *squares;  // the squares only for cosine
+};
+
 struct RowOps {
   // Adjacent elements of a storable type or of float64, at any alignment, to float32.
   void (*widen)(const char* from, Type type, int64_t dim, float* to);
@@ -21,6 +33,11 @@ struct RowOps {
   void (*join_planes)(const uint8_t* high, const uint8_t* low, int64_t columns, uint8_t* codes);
   // `evaluate`, for the kPredicateRows slots from `first` on.
   void (*test)(const Step* program, const Paged* columns, int64_t first, uint32_t (&passes)[kPredicateRows / 32]);
+  // Interleaves float32 rows in panels of `exact_panel`. It reads on to the end of the last panel.
+  void (*lay_out_panels)(const ExactScan& scan, const char* const* rows, double* panels, double* squares);
+  // For up to kExactQueries queries, whose elements are in the same order. Each gets a line of kMostExactRows merits.
+  void (*exact_merits)(const ExactScan& scan, int count, const double* queries, const double* squares, float* merits);
+  int exact_panel;
 };
 
 extern const RowOps kPortableOps, kAvx2Ops, kAvx512Ops;

@@ -1,8 +1,7 @@
 // RowOps, written once on simd.h. Each row_ops_*.cpp compiles it for one instruction set.
 #pragma once
 
-#include "row_ops.h"
-#include "simd.h"
+#include "exact_tiles.h"
 
 namespace simsearch::cpu {
 namespace {
@@ -36,7 +35,7 @@ void widen(const char* from, Type type, int64_t dim, float* to) {
 }
 
 // The 32 partial sums are taken four vectors at a time, so that both kinds stay in registers.
-constexpr int kDoubles = kLanes / 2, kSumVectors = kPartialSums / kDoubles;
+constexpr int kSumVectors = kPartialSums / kDoubles;
 
 SS_INLINE double fold(Doubles (&s)[kSumVectors]) {
   SS_UNROLL for (int w = kSumVectors / 2; w; w /= 2) { SS_UNROLL for (int i = 0; i < w; ++i) s[i] += s[i + w]; }
@@ -52,26 +51,21 @@ template <Pairing kPair>
 SS_INLINE Sums canonical(const float* query, const float* row, int64_t dim) {
   // The last, short round is padded with zeros, which change no sum.
   const int64_t whole = dim / kPartialSums * kPartialSums;
-  float query_end[kPartialSums], row_end[kPartialSums];
-  if (whole < dim) {
-    for (int j = 0; j < kPartialSums; ++j) {
-      query_end[j] = whole + j < dim ? query[whole + j] : 0;
-      row_end[j] = whole + j < dim ? row[whole + j] : 0;
-    }
-  }
   Doubles pairs[kSumVectors], squares[kSumVectors];
   SS_UNROLL for (int part = 0; part < kSumVectors; part += 4) {
     Doubles pair[4] = {}, square[4] = {};
-    const auto add = [&](const float* q, const float* x) __attribute__((always_inline)) {
-      SS_UNROLL for (int i = 0; i < 4; ++i) {
-        const Doubles a = load_widened(q + (part + i) * kDoubles), b = load_widened(x + (part + i) * kDoubles);
-        square[i] += b * b;
-        if (kPair == Pairing::product) pair[i] += a * b;
-        if (kPair == Pairing::difference) pair[i] = fused(a - b, a - b, pair[i]);
-      }
+    const auto add = [&](int i, Doubles a, Doubles b) __attribute__((always_inline)) {
+      square[i] += b * b;
+      if (kPair == Pairing::product) pair[i] += a * b;
+      if (kPair == Pairing::difference) pair[i] = fused(a - b, a - b, pair[i]);
     };
-    for (int64_t j = 0; j < whole; j += kPartialSums) add(query + j, row + j);
-    if (whole < dim) add(query_end, row_end);
+    for (int64_t j = part * kDoubles; j < whole; j += kPartialSums) {
+      SS_UNROLL for (int i = 0; i < 4; ++i) add(i, load_widened(query + j + i * kDoubles), load_widened(row + j + i * kDoubles));
+    }
+    SS_UNROLL for (int i = 0; i < 4; ++i) {
+      const int64_t j = whole + (part + i) * kDoubles;
+      if (j < dim) add(i, load_first_widened(query + j, dim - j), load_first_widened(row + j, dim - j));
+    }
     SS_UNROLL for (int i = 0; i < 4; ++i) pairs[part + i] = pair[i], squares[part + i] = square[i];
   }
   return {fold(pairs), fold(squares)};
@@ -169,7 +163,7 @@ void test(const Step* program, const Paged* columns, int64_t first, uint32_t (&p
   evaluate<kPredicateRows>(program, first, [&](int column) { return columns[column].at<int64_t>(first); }, passes);
 }
 
-constexpr RowOps kOps{widen, canonical_sums, square, subtract_centre, encode, project, join_planes, test};
+constexpr RowOps kOps{widen, canonical_sums, square, subtract_centre, encode, project, join_planes, test, lay_out_panels, exact_merits, kExactPanel};
 
 }  // namespace
 }  // namespace simsearch::cpu

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 
+#include "costs.h"
 #include "float_mode.h"
 #include "groups.h"
+#include "guess.h"
 #include "parties.h"
 #include "sketch.h"
 #include "worker.h"
@@ -33,15 +35,27 @@ void run_batches(const Search& search, const Party& party, const float* centre, 
   size = ceil_div(count, round_up(ceil_div(count, size), sharers));
   if (size > kQueryGroup) size = round_up(size, kQueryGroup);
 
+  // Returns the queries whose guess was too high.
+  const auto run_batch = [&](const Slots& numbers, bool may_guess) {
+    const Queries queries(*kernel.ops, search.queries, numbers);
+    auto results = start(queries);
+    const double guessed = may_guess ? guess_thresholds(search, party, centre, queries, results, threads / sharers) : 0;
+    const double hits = guessed ? guessed : passing_hits(results.k(), rows);
+    if (rows > 0) Batch(search, party, centre, queries, results, hits, threads / sharers).run();
+    Team alone(1);
+    finish(queries, results, split_queries || most_threads == 1 ? alone : search.team);
+    std::vector<int64_t> short_of_k;
+    for (int i = 0; guessed && i < queries.count(); ++i) {
+      if (results.size(i) < k && results.threshold(i) > -kInfinity) short_of_k.push_back(queries.number(i));
+    }
+    return short_of_k;
+  };
   std::atomic<int64_t> next{0};
   const auto work = [&] {
     for (int64_t first; (first = next.fetch_add(size)) < count;) {
-      const Queries queries(*kernel.ops, search.queries, party.queries.part(first, std::min(size, count - first)));
       if (first) search.team.poll();
-      auto results = start(queries);
-      if (rows > 0) Batch(search, party, centre, queries, results, threads / sharers).run();
-      Team alone(1);
-      finish(queries, results, split_queries || most_threads == 1 ? alone : search.team);
+      const std::vector<int64_t> again = run_batch(party.queries.part(first, std::min(size, count - first)), true);
+      if (!again.empty()) run_batch({again.data(), 0, int64_t(again.size())}, false);
     }
   };
   split_queries ? search.team.run(threads, work, nanoseconds) : work();

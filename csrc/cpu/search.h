@@ -16,6 +16,7 @@ struct Search {
   OwnFilters own = {};
   Groups groups = {};
   Head head = {};
+  bool any_scan = false;  // no kernel was named, so the exact scan may stand in for this one from the start
 };
 
 // Returns the most results that any query has.

@@ -25,6 +25,8 @@ constexpr int kLanes = 8;
 constexpr int kLanes = 4;
 #endif
 
+constexpr int kDoubles = kLanes / 2;
+
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));  // for sums that may wrap on the way
@@ -49,6 +51,8 @@ SS_INLINE void store(void* to, V v) {
 SS_INLINE Floats load_first(const float* from, int64_t count) {
 #if defined(__AVX512F__)
   return _mm512_maskz_loadu_ps(__mmask16((1u << count) - 1), from);
+#elif defined(__AVX2__)
+  return _mm256_maskload_ps(from, __m256i(Ints{0, 1, 2, 3, 4, 5, 6, 7} < int(count)));
 #else
   Floats v{};
   for (int i = 0; i < kLanes; ++i) v[i] = i < count ? from[i] : 0;
@@ -63,6 +67,22 @@ SS_INLINE Doubles load_widened(const float* from) {
   return _mm256_cvtps_pd(_mm_loadu_ps(from));
 #else
   return Doubles{from[0], from[1]};
+#endif
+}
+
+// No more than `count` floats, which is at least 1, and then zeros.
+SS_INLINE Doubles load_first_widened(const float* from, int64_t count) {
+  const Floats first = load_first(from, lesser<int64_t>(count, kDoubles));
+  return load_widened(reinterpret_cast<const float*>(&first));
+}
+
+SS_INLINE Doubles root(Doubles v) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_sqrt_pd(0xff, v);
+#elif defined(__AVX2__)
+  return _mm256_sqrt_pd(v);
+#else
+  return Doubles{__builtin_sqrt(v[0]), __builtin_sqrt(v[1])};
 #endif
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "costs.h"
 #include "first_block.h"
 
 namespace simsearch::cpu {
@@ -37,7 +38,8 @@ class Worker {
     for (int64_t i; (i = batch_.next_chunk_.fetch_add(1)) < batch_.chunks_;) {
       int64_t next = int64_t(__int128(i) * batch_.chunk_stride_ % batch_.chunks_) * batch_.chunk_size_;
       for (const int64_t end = std::min(batch_.span_, next + batch_.chunk_size_); next < end;) {
-        const bool sketch = batch_.centre_ && !sketch_rests_.resting();
+        const bool exact = batch_.all_exact_ || bound_rests_.resting();
+        const bool sketch = batch_.centre_ && !exact && !sketch_rests_.resting();
         if (batch_.party_.rows) {
           block_.take_listed(batch_.party_.rows, next, end);
         } else if (sketch && batch_.reads_gaps_) {
@@ -45,16 +47,7 @@ class Worker {
         } else {
           block_.take_passing(search_.filter, next, end);
         }
-        if (block_.rows() == 0) continue;
-        if (!sketch) {
-          scan_floats();
-          continue;
-        }
-        if (!coded_) coded_.emplace(*this, *batch_.coded_);
-        kept_ = 0;
-        if (!scan_head()) scan_sketch();
-        // Where rescoring costs more than a float32 scan would, that takes over.
-        sketch_rests_.note(kept_ * std::min(12, queries_ + 1) > int64_t(block_.rows()) * queries_);
+        if (block_.rows() > 0) exact ? scan_exactly() : scan_with_bound(sketch);
       }
       search_.team.give_way();
     }
@@ -112,6 +105,27 @@ class Worker {
     }
   }
 
+  void scan_exactly() {
+    if (!exact_) exact_.emplace(search_, batch_.exact_queries(), batch_.queries_, batch_.results_, batch_.block_rows_);
+    exact_->scan(block_);
+    bound_rests_.pass();
+  }
+
+  // Where rescoring costs more than a finer scan would, that takes over: float32 from the sketch, and the exact scan
+  // from either.
+  void scan_with_bound(bool sketch) {
+    rescored_ = in_vain_ = 0;
+    if (sketch) {
+      if (!coded_) coded_.emplace(*this, *batch_.coded_);
+      if (!scan_head()) scan_sketch();
+      sketch_rests_.note(in_vain_ * std::min(12, queries_ + 1) > int64_t(block_.rows()) * queries_);
+    } else {
+      scan_floats();
+    }
+    bound_rests_.note(rescored_ * rescoring_nanoseconds(search_.corpus.dim) >
+                      exact_scan_nanoseconds(search_, block_.rows(), queries_));
+  }
+
   void scan_floats() {
     if (!floats_) floats_.emplace(*this, batch_.float_queries());
     block_.as_floats(floats_->scan);
@@ -150,11 +164,12 @@ class Worker {
     const auto [upper, query, slot] = pair;
     const float cutoff = pass.cutoffs.of(query, slot, upper);
     if (upper < cutoff) return;
-    ++kept_;
     if (upper - margin < cutoff) {
+      ++in_vain_;
       rescorer_.postpone(pair, pass.cutoffs);
     } else {
-      rescorer_.rescore(query, slot);
+      ++rescored_;
+      in_vain_ += !rescorer_.rescore(query, slot);
       pass.cutoffs.refresh(query);
     }
   }
@@ -166,15 +181,24 @@ class Worker {
   Rescorer rescorer_;
   std::optional<Pass> coded_, floats_;
   std::optional<HeadScan> head_;
+  std::optional<ExactScanner> exact_;
   Pass* pass_ = nullptr;
   bool has_scanned_ = false;
-  int64_t kept_ = 0;
-  Rests head_rests_{1}, sketch_rests_{4};  // much survives at the start of any search, but the head gives up early
+  int64_t rescored_ = 0, in_vain_ = 0;  // of this block's survivors
+  // Much survives the sketch at the start of any search.
+  Rests head_rests_{1}, sketch_rests_{4}, bound_rests_{1};
 };
 
 Batch::Batch(const Search& search, const Party& party, const float* centre, const Queries& queries, Results& results,
-             int threads)
-    : search_(search), party_(party), centre_(centre), queries_(queries), results_(results), threads_(threads) {
+             double hits, int threads)
+    : search_(search),
+      party_(party),
+      all_exact_(quicker_way(search, centre, party.row_count, queries.count(), hits).exact),
+      centre_(all_exact_ ? nullptr : centre),
+      queries_(queries),
+      results_(results),
+      threads_(threads) {
+  centre = centre_;
   const Corpus& corpus = search.corpus;
   const int64_t passing = party.row_count;
   // Rows that are read in place, and once, need not fit the cache, and longer blocks stream better.
@@ -198,19 +222,25 @@ Batch::Batch(const Search& search, const Party& party, const float* centre, cons
     coded_.emplace(corpus, passing, centre, *search.kernel.ops, *search.kernel.sketch, queries, packers);
     if (search.head && (search.head.forced || HeadQueries::saved_nanoseconds(search, passing, queries.count()) > 0))
       head_.emplace(search, passing, queries, packers);
-  } else {
+  } else if (!all_exact_) {
     floats_.emplace(corpus, passing, nullptr, *search.kernel.ops, *search.kernel.floats, queries, packers);
   }
 }
 
 const PackedQueries& Batch::float_queries() {
-  std::lock_guard lock(floats_mutex_);
+  std::lock_guard lock(packing_);
   Team alone(1);
   const Kernel& kernel = search_.kernel;
   if (!floats_) {
     floats_.emplace(search_.corpus, party_.row_count, nullptr, *kernel.ops, *kernel.floats, queries_, alone);
   }
   return *floats_;
+}
+
+const ExactQueries& Batch::exact_queries() {
+  std::lock_guard lock(packing_);
+  if (!exact_) exact_.emplace(search_, queries_);
+  return *exact_;
 }
 
 void Batch::run() {

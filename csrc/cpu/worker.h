@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "exact_scan.h"
 #include "head_scan.h"
 #include "parties.h"
 #include "rescore.h"
@@ -12,9 +13,9 @@ namespace simsearch::cpu {
 // What the threads of one batch share.
 class Batch {
  public:
-  // `centre` is null unless the sketch is to be scanned.
+  // `centre` is null unless the sketch is to be scanned. About `hits` of each query's rows will enter its results.
   Batch(const Search& search, const Party& party, const float* centre, const Queries& queries, Results& results,
-        int threads);
+        double hits, int threads);
 
   void run();
 
@@ -22,9 +23,11 @@ class Batch {
   friend class Worker;
 
   const PackedQueries& float_queries();
+  const ExactQueries& exact_queries();
 
   const Search& search_;
   const Party& party_;
+  bool all_exact_;
   const float* centre_;
   const Queries& queries_;
   Results& results_;
@@ -35,7 +38,8 @@ class Batch {
   std::atomic<int64_t> next_chunk_{0}, started_{0};
   std::optional<PackedQueries> coded_, floats_;
   std::optional<HeadQueries> head_;
-  std::mutex floats_mutex_;
+  std::optional<ExactQueries> exact_;
+  std::mutex packing_;  // of queries for a scan that takes over
 };
 
 }  // namespace simsearch::cpu

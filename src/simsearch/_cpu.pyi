@@ -132,6 +132,7 @@ def top_k(
     passing: int,
     own: Programs | None,
     kernel: int,
+    any_scan: bool,
     threads: int,
     k: int,
     groups: Groups | None,

@@ -45,6 +45,7 @@ class Cpu:
             passing,
             own and own.programs,
             route.kernel.number,
+            route.any_scan,
             route.threads,
             k,
             grouping and grouping.groups,

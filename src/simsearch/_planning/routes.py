@@ -103,7 +103,7 @@ def _route(
 ) -> Route:
     estimate = expected.cpu if device is cpu else expected.gpu
     chosen = device.best_kernel(estimate.sketch) if kernel == "auto" else find_kernel(kernel, device)
-    return Route(device, chosen, threads, estimate.seconds, reason, named)
+    return Route(device, chosen, threads, estimate.seconds, reason, named, any_scan=kernel == "auto")
 
 
 def _named_device(run: Run, where: Whereabouts) -> DeviceName:
