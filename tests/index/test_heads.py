@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 import pytest
-from bases import embeddings, headed_index
+from bases import embeddings, forced_heads, headed_index
 from corpora import gaussian
 from machine import configured, gpu_bytes, run_python
 from oracle import same_bits
@@ -13,6 +13,7 @@ from oracle import same_bits
 import simsearch
 from simsearch import FormatError, Index
 from simsearch._store import basis, heads, sections
+from simsearch._store.state import State
 
 ROWS, DIM = 70_000, 256
 ON_CPU = next(name for name in simsearch.kernels() if "int8" in name)
@@ -121,6 +122,29 @@ def test_a_gpu_with_no_room_for_it_scans_the_sketch(gpu):
         plan = simsearch.explain(q, index)
         assert gpu in plan.rows and plan.scan == "the sketch"
         assert gpu_bytes(gpu)[1] - held <= 8_400_000
+
+
+def test_a_gpu_codes_no_slot_that_a_search_of_a_later_state_left_stale(gpu, monkeypatch):
+    q, x = embeddings(1, 600, 70)
+    x[590], head_on_gpu = -q[0], State.head_on_gpu
+
+    def after_a_later_search(state, *given):
+        monkeypatch.setattr(State, "head_on_gpu", head_on_gpu)
+        later = index._state()
+        head_on_gpu(later, *given[:2], later.on_gpu(given[0].device, given[1], later.everything()))
+        return head_on_gpu(state, *given)
+
+    with forced_heads():
+        index = headed_index(x, device=gpu)
+        index.remove([590])
+        without_it = index.snapshot()
+        index.add(q, ids=[1000])  # into that slot
+        with_it = index.snapshot()
+        index.remove([*range(580, 600), 1000])
+    monkeypatch.setattr(State, "head_on_gpu", after_a_later_search)
+    without_it.search(q)
+    assert State.head_on_gpu is head_on_gpu
+    same_bits(with_it.search(q, 1), with_it.search(q, 1, kernel="scalar"))
 
 
 def saved_with_a_head(path, whole=True):

@@ -210,9 +210,11 @@ class Mirror:
     def advance_head(
         self, place: Place, resident: Resident, basis: Basis, contents: Contents, core_seconds: float | None
     ) -> None:
-        """By a piece that suits a search of this length, or wholly. Its rows have caught up with the contents."""
+        """By a piece that suits a search of this length, or wholly. Its rows once caught up with the contents."""
         copy, rows = self._copy, resident.rows
         if copy is None or copy.native is not rows or not self.has_vectors:
+            return
+        if copy.count < contents.slots:  # a search of a shorter state has since left the last slots stale
             return
         if copy.head is None or copy.head.basis is not basis:
             copy.head = None
