@@ -1,5 +1,6 @@
 """When an index gets a head, and how that lives through changes, files and forks."""
 
+import gc
 import pickle
 import threading
 
@@ -122,6 +123,20 @@ def test_a_gpu_with_no_room_for_it_scans_the_sketch(gpu):
         plan = simsearch.explain(q, index)
         assert gpu in plan.rows and plan.scan == "the sketch"
         assert gpu_bytes(gpu)[1] - held <= 8_400_000
+
+
+def test_it_gives_way_to_an_attribute_on_a_gpu(gpu):
+    q, x = embeddings(2, 3000, 256)
+    attributes = {"document": np.arange(3000) // 9}
+    expected = Index(x, attributes=attributes, device="cpu").search(q, group_by="document")
+    with headed_index(x, attributes=attributes, device=gpu) as index:
+        assert "head" in simsearch.explain(q, index).scan
+        budget = index._state().residency.mirror.gpu.budget
+        gc.collect()
+        room, spare = budget.room, budget.room()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(budget, "room", lambda: room() - spare)
+            same_bits(index.search(q, group_by="document", device=gpu), expected)
 
 
 def test_a_gpu_codes_no_slot_that_a_search_of_a_later_state_left_stale(gpu, monkeypatch):

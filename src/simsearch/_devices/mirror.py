@@ -241,6 +241,9 @@ class Mirror:
         copy = self._keys.get(column)
         if copy is None or copy.capacity < contents.slots:
             capacity = _with_headroom(contents.slots, self._keys.pop(column, None) is not None)
+            for holder in list(self.gpu.budget.holders):  # a head only saves time, so any index's gives way
+                if isinstance(holder, Mirror) and holder._copy and 8 * capacity > self.gpu.budget.room():
+                    holder._copy.head = None
             if 8 * capacity > self.gpu.budget.room():
                 raise CallDeclinedError(
                     "an attribute needs more GPU memory than simsearch.configure(gpu_memory=...) allows"
