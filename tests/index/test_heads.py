@@ -213,6 +213,34 @@ def test_damage_in_it_is_found_and_older_releases_may_pass_it_over(tmp_path, nam
             Index.load(path, mmap=mmap)
 
 
+def test_a_signal_handler_may_save_while_a_search_codes_it(tmp_path):
+    run_python(f"""
+        import signal
+        from bases import embeddings, forced_heads, headed_index
+        signal.alarm(60)
+        (q, x), code = embeddings(3, 600, 70), simsearch._cpu.code_head
+        signal.signal(signal.SIGUSR1, lambda *_: index.save({str(tmp_path / "index")!r}))
+        with forced_heads():
+            index = headed_index(x, device="cpu")
+            index.add(q)
+            simsearch._cpu.code_head = lambda *given: (signal.raise_signal(signal.SIGUSR1), code(*given))
+            for one in (lambda: index, lambda: simsearch.Index.load({str(tmp_path / "index")!r})):
+                assert one().search(q, 1, kernel={ON_CPU!r}).ids.tolist() == [[600], [601], [602]]
+    """)
+
+
+@pytest.mark.usefixtures("small_indexes_have_heads")
+def test_an_index_is_saved_without_it_if_it_lacks_memory(tmp_path, monkeypatch):
+    def refuse(*given):
+        raise MemoryError
+
+    q, index = saved_with_a_head(tmp_path / "index")
+    index.add(q)
+    monkeypatch.setattr(simsearch._cpu, "code_head", refuse)
+    index.save(tmp_path / "index")
+    same_bits(Index.load(tmp_path / "index").search(q, kernel=ON_CPU), index.search(q, kernel="scalar"))
+
+
 @pytest.mark.large
 def test_a_fork_and_an_exit_while_the_basis_is_chosen():
     run_python(f"""

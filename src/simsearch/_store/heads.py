@@ -91,7 +91,8 @@ class HostHead(Progress):
             "head terms": Column(BYTE, _cpu.TERM_BYTES, shift=shift),
             **({"head low": Column(BYTE, plane, shift=shift)} if chosen.whole else {}),
         }
-        self.lock = threading.Lock()  # for changing it
+        self.lock = threading.RLock()  # for changing it
+        self.busy = False  # which is how a signal handler knows that its own thread is doing so
         _host_heads.add(self)
         self.refresh()
 
@@ -102,8 +103,8 @@ class HostHead(Progress):
             self.basis.matrix, pages["head high"], pages.get("head low"), pages["head terms"], self.basis.forced
         )
 
-    def advance(self, contents: Contents, most: int | None, corpus: Callable[[], _cpu.Corpus], threads: int) -> None:
-        """corpus() must give the sketch as it is now."""
+    def advance(self, contents: Contents, most: int | None, corpus: Callable[[], _cpu.Corpus], threads: int) -> bool:
+        """corpus() must give the sketch as it is now. Returns False if this thread was in the middle of a change."""
 
         def code(slots: Array) -> None:
             for column in self.columns.values():
@@ -111,22 +112,35 @@ class HostHead(Progress):
             self.refresh()
             _cpu.code_head(corpus(), self.native, slots, threads)
 
-        with self.lock:
-            self.catch_up(contents, most, code)
+        return self._change(lambda: self.catch_up(contents, most, code))
 
     def trim(self, count: int) -> None:
         """Drops the pages past this many slots, unless it is being changed."""
-        if not self.lock.locked():
-            with self.lock:
-                self.reached = (min(self.reached[0], count), self.reached[1])
-                for column in self.columns.values():
-                    column.trim(count)
-                self.refresh()
+
+        def drop() -> None:
+            self.reached = (min(self.reached[0], count), self.reached[1])
+            for column in self.columns.values():
+                column.trim(count)
+            self.refresh()
+
+        if not self.busy:
+            self._change(drop)
+
+    def _change(self, work: Callable[[], None]) -> bool:
+        with self.lock:
+            if self.busy:
+                return False
+            try:
+                self.busy = True
+                work()
+            finally:
+                self.busy = False
+        return True
 
 
 def _after_fork() -> None:
     for head in list(_host_heads):
-        head.lock = threading.Lock()
+        head.lock, head.busy = threading.RLock(), False
 
 
 hold_during_fork(_choosing)

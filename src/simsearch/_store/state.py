@@ -252,7 +252,7 @@ class State:
             self.stored()[1].head = None
             return None
         head, needed = self.host_head(basis), (self.count, self._rewrites.end)
-        if not head.covers(*needed) and not head.lock.locked():
+        if not head.covers(*needed) and not head.busy:
             contents = self.contents()
             with contextlib.suppress(MemoryError):
                 head.advance(contents, head.piece(contents, seconds * threads), self.fresh_corpus, threads)

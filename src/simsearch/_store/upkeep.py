@@ -3,6 +3,8 @@
 None of it changes what a state holds, so a job that is put off, for lack of memory or at all, costs only time.
 """
 
+import contextlib
+
 import numpy as np
 
 from .. import _cpu
@@ -98,11 +100,14 @@ def without_unused_values(state: State, changed: int | None) -> State:
 
 
 def complete_host_head(state: State, threads: int) -> HostHead | None:
+    """None if it has no basis, or if the head cannot be made now."""
     if not (state.chooser and (basis := state.chooser.basis)):
         return None
-    head = state.host_head(basis)
-    head.advance(state.contents(), None, state.fresh_corpus, threads)
-    return head
+    with contextlib.suppress(MemoryError):
+        head = state.host_head(basis)
+        if head.advance(state.contents(), None, state.fresh_corpus, threads):
+            return head
+    return None
 
 
 def make_heads(state: State, threads: int) -> None:
