@@ -79,6 +79,15 @@ def test_enough_rows_that_a_persistent_block_takes_many_tiles(gpu, dim):
         same_bits(index.search(q[:count], 10), [part[:count] for part in expected])
 
 
+@pytest.mark.large
+@pytest.mark.parametrize("copies", [300, 50_000])
+def test_a_small_batch_whose_best_rows_tie(gpu, copies):
+    """One stage takes all the rows. With many copies, some queries' candidates do not fit."""
+    q, x = draw("gaussian", 64, 100_000, 256)
+    x[:: len(x) // copies] = q[::3] = q[0]
+    same_bits(simsearch.Index(x, device=gpu).search(q, 10), simsearch.topk(q, x, 10, device="cpu"))
+
+
 @pytest.mark.parametrize("metric", METRICS)
 def test_range_search(kernel, metric):
     q, x = draw("clusters", 7, 900, 20)
