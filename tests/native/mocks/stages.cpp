@@ -9,6 +9,6 @@ int main(int, char** arguments) {
   card.float64_ratio = atoi(arguments[1]);
   Batch batch{};
   batch.dim = 896, batch.k = 8, batch.count = 1;
-  while (cheaper_to_rescore_all(card, batch, 1000, 1000)) ++batch.count;
+  while (cheaper_to_rescore_all(card, batch, 1000, 1000, 3)) ++batch.count;
   printf("%d\n", batch.count - 1);
 }
