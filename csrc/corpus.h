@@ -1,6 +1,9 @@
 // What a search reads and what it is asked for, as the host sees them.
 #pragma once
 
+#include <array>
+#include <atomic>
+#include <memory>
 #include <vector>
 
 #include "head.h"
@@ -20,12 +23,24 @@ struct Sketch {
   HostSketch from(int64_t slot) const { return {codes.at<uint8_t>(slot), terms.at<RowTerms>(slot), codes.pitch}; }
 };
 
+// How many searches leave a head alone, after some in a row that it did not pay for. Races only blur the counts.
+class HeadRest {
+ public:
+  bool take() { return left_ > 0 && left_-- > 0; }
+  void note(bool paid) { left_ = (1 << greater(0, (failures_ = paid ? 0 : lesser(failures_ + 1, 5)) - 1)) - 1; }
+
+ private:
+  std::atomic<int> failures_{0}, left_{0};
+};
+
 // Of a sketch; see head.h. Byte j of a plane has four bits of column j, above four of column j + columns / 2.
 struct Head {
   Paged high, low, terms;        // with the sketch's pages. Without `low` it has only the coarse code
   const float* basis = nullptr;  // dim x columns
   int64_t columns = 0;
   bool forced = false;  // it is scanned even where it does not pay, as the tests want
+  // For few queries and many, and for a small k and a large one.
+  std::shared_ptr<std::array<HeadRest, 4>> rests;
 
   explicit operator bool() const { return basis != nullptr; }
 };

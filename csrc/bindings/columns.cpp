@@ -133,7 +133,8 @@ Owned<Corpus> make_corpus(int metric, int64_t count, int64_t dim, int type, py::
 }
 
 Owned<Head> make_head(const py::array& basis, py::handle high, py::handle low, py::handle terms, bool forced) {
-  return {{paged(high), paged(low), paged(terms), data_of<float>(basis), basis.shape(1), forced},
+  return {{paged(high), paged(low), paged(terms), data_of<float>(basis), basis.shape(1), forced,
+           std::make_shared<std::array<HeadRest, 4>>()},
           py::make_tuple(basis, high, low, terms)};
 }
 

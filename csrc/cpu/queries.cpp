@@ -54,11 +54,11 @@ void PackedQueries::pack_all(int count, double nanoseconds_each, Team& team, Pac
     const std::vector<char> zeros(bytes_);
     for (int i = count; i < padded_; ++i) place(i, zeros.data(), {}, 0);
   }
-  if (count <= kQueryGroup) return pack(0, count);
-  // Whole groups, so that no two threads write to one panel.
-  team.for_ranges(ceil_div(count, kQueryGroup), kQueryGroup * nanoseconds_each, [&](int64_t begin, int64_t end) {
-    pack(int(begin * kQueryGroup), lesser(count, int(end * kQueryGroup)));
-  });
+  // Whole groups, so that no two threads write to one panel, unless that costs little beside the work.
+  const int piece = nanoseconds_each > 4000 && count < kQueryGroup * team.threads() ? 6 : kQueryGroup;
+  if (count <= piece) return pack(0, count);
+  team.for_ranges(ceil_div(count, piece), piece * nanoseconds_each,
+                  [&](int64_t begin, int64_t end) { pack(int(begin * piece), lesser(count, int(end * piece))); });
 }
 
 PackedQueries::PackedQueries(const Corpus& corpus, int64_t rows, const float* centre, const RowOps& ops,
@@ -94,7 +94,7 @@ PackedQueries::PackedQueries(const Corpus& corpus, const Head& head, const RowOp
   const int64_t dim = corpus.dim, columns = head.columns, half = columns / 2;
   const float* centre = corpus.sketch.centre;
   const double centre_square = ops.square(centre, dim);
-  pack_all(queries.count(), dim * columns / 30.0, team, [&](int begin, int end) {
+  pack_all(queries.count(), dim * columns / 15.0, team, [&](int begin, int end) {
     const int most = lesser(kQueryGroup, end - begin);
     Buffer<float> centred(most * dim), projected(most * columns);
     Buffer<uint8_t> codes(greater(code_pitch(dim), bytes_)), laid_out(bytes_);

@@ -59,6 +59,7 @@ class Worker {
       search_.team.give_way();
     }
     if (head_) head_->finish();
+    if (head_chances_) batch_.head_chances_ += head_chances_, batch_.head_paid_ += head_paid_;
     if (coded_) rescorer_.finish(coded_->cutoffs);
   }
 
@@ -127,12 +128,14 @@ class Worker {
   // Returns whether it did. The first block has no thresholds to prune by.
   bool scan_head() {
     if (!batch_.head_ || !(has_scanned_ || search_.head.forced)) return false;
+    ++head_chances_;
     if (head_rests_.resting()) return head_rests_.pass(), false;
     if (!head_) {
       head_.emplace(search_, *batch_.head_, batch_.queries_, batch_.results_,
                     [this](const Pair& pair, float margin) { consider(*coded_, pair, margin); });
     }
     const HeadScan::Outcome outcome = head_->scan(block_);
+    head_paid_ += outcome == HeadScan::Outcome::paid;
     head_rests_.note(outcome != HeadScan::Outcome::paid);
     return outcome != HeadScan::Outcome::given_up;
   }
@@ -168,7 +171,7 @@ class Worker {
   std::optional<HeadScan> head_;
   Pass* pass_ = nullptr;
   bool has_scanned_ = false;
-  int64_t kept_ = 0;
+  int64_t kept_ = 0, head_chances_ = 0, head_paid_ = 0;
   Rests head_rests_{1}, sketch_rests_{4};  // much survives at the start of any search, but the head gives up early
 };
 
@@ -196,11 +199,19 @@ Batch::Batch(const Search& search, const Party& party, const float* centre, cons
   Team packers(threads);
   if (centre) {
     coded_.emplace(corpus, passing, centre, *search.kernel.ops, *search.kernel.sketch, queries, packers);
-    if (search.head && (search.head.forced || HeadQueries::saved_nanoseconds(search, passing, queries.count()) > 0))
-      head_.emplace(search, passing, queries, packers);
+    if (tries_head()) head_.emplace(search, passing, queries, packers);
   } else {
     floats_.emplace(corpus, passing, nullptr, *search.kernel.ops, *search.kernel.floats, queries, packers);
   }
+}
+
+HeadRest& Batch::head_rest() const {
+  return (*search_.head.rests)[2 * (queries_.count() > search_.kernel.sketch->few) + (results_.k() > 32)];
+}
+
+bool Batch::tries_head() const {
+  if (!search_.head || search_.head.forced) return bool(search_.head);
+  return HeadQueries::saved_nanoseconds(search_, party_.row_count, queries_.count()) > 0 && !head_rest().take();
 }
 
 const PackedQueries& Batch::float_queries() {
@@ -217,6 +228,8 @@ void Batch::run() {
   search_.team.run(
       int(std::min<int64_t>(threads_, chunks_)), [this] { Worker(*this).run(); },
       scan_nanoseconds(search_, party_.row_count, queries_.count()));
+  // A short search says little, since the head pays only once the thresholds have risen.
+  if (!search_.head.forced && head_chances_ > 16 * threads_) head_rest().note(2 * head_paid_ >= head_chances_);
 }
 
 }  // namespace simsearch::cpu

@@ -21,6 +21,8 @@ class Batch {
  private:
   friend class Worker;
 
+  HeadRest& head_rest() const;
+  bool tries_head() const;
   const PackedQueries& float_queries();
 
   const Search& search_;
@@ -33,6 +35,7 @@ class Batch {
   int64_t span_;     // the slots, or the entries of the party's list
   int64_t chunk_size_, chunks_, chunk_stride_;
   std::atomic<int64_t> next_chunk_{0}, started_{0};
+  std::atomic<int64_t> head_chances_{0}, head_paid_{0};  // blocks
   std::optional<PackedQueries> coded_, floats_;
   std::optional<HeadQueries> head_;
   std::mutex floats_mutex_;

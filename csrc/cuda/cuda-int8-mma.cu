@@ -73,11 +73,12 @@ __global__ void __launch_bounds__(kBlock, 2) mma_kernel(Batch batch, Segment seg
   __syncthreads();
   if (idle) return;
   const auto column = [&](int j) { return warp_row + j / 2 * 8 + 2 * chunk + j % 2; };
-  SS_UNROLL for (int m = 0; m < 2; ++m) {
-    select<2, 16>(
+  SS_UNROLL for (int part = 0; part < 4; ++part) {  // the bounds of more pairs at once would not fit the registers
+    const int m = part / 2, first = part % 2 * 8;
+    select<2, 8>(
         batch, [&](int i) { return first_query + warp_query + 16 * m + 8 * i + line; },
-        [&](int j) { return first_row + column(j); }, [&](int j) { return terms[column(j)]; },
-        [&](int i, int j) { return sums[m][j / 2][2 * i + j % 2]; });
+        [&](int j) { return first_row + column(first + j); }, [&](int j) { return terms[column(first + j)]; },
+        [&](int i, int j) { return sums[m][(first + j) / 2][2 * i + j % 2]; });
   }
 #endif
 }

@@ -69,6 +69,8 @@ bool cheaper_to_rescore_all(const DeviceInfo& card, const Batch& batch, double r
   return batch.count * rows * survivors / greater(earlier, survivors) * (batch.dim + 128) <= affordable;
 }
 
+bool has_slow_float64(const DeviceInfo& card) { return card.float64_ratio > kHiddenFloat64Ratio; }
+
 bool one_block_can_raise(const DeviceInfo& card, const Batch& batch) {
   return batch.k <= 32 && batch.count <= card.multiprocessors;
 }

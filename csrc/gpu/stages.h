@@ -32,6 +32,9 @@ int tiles_for_best(const Batch& batch, const Part& part, int tiles_left, double 
 // among them. `earlier` rows were a sample of it.
 bool cheaper_to_rescore_all(const DeviceInfo& card, const Batch& batch, double rows, double earlier, int launches);
 
+// Whether the card's float64 arithmetic is slower than its memory, so that a pass in float32 first saves time.
+bool has_slow_float64(const DeviceInfo& card);
+
 // Whether `take_thresholds`, which rescores with one block for each query, takes less time than a round's launches.
 bool one_block_can_raise(const DeviceInfo& card, const Batch& batch);
 

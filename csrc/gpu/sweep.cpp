@@ -90,8 +90,9 @@ void Sweep::sharpen(const Part& part, double hit_share) {
 }
 
 void Sweep::rescore(const Part& part, bool all) {
+  const bool in_float32 = all && sketch && has_slow_float64(call.workspace.info);
   if (part.segment.vectors.data)
-    return gpu::rescore(call, batch, part.segment, all, all && sketch ? &search.corpus.trust : nullptr);
+    return gpu::rescore(call, batch, part.segment, all, in_float32 ? &search.corpus.trust : nullptr);
   on_host_.rescore(call, search.corpus, batch, part.slots, all);
 }
 

@@ -54,6 +54,16 @@ def test_searches_pay_for_a_head_and_none_waits_for_it(data, sketching, monkeypa
     search_until(lambda: has_head(index, sketching), index, q, sketching, expected)
 
 
+@pytest.mark.parametrize("on_gpu", [False, True])
+@pytest.mark.parametrize("rows", [10**5, 10**7])
+def test_gaussian_rows_get_no_head_even_in_millions(rows, on_gpu, data):
+    def chosen(x):
+        return basis.choose(Index(x)._state().sample(basis.sample_size(DIM)), "cosine", rows, on_gpu, None)
+
+    assert chosen(gaussian(17_000, DIM)) is None
+    assert chosen(data[1][:17_000]) is not None
+
+
 @pytest.mark.large
 def test_a_search_codes_only_a_piece(data, monkeypatch):
     (q, x), pieces, code = data, [], simsearch._cpu.code_head

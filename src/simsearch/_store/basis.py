@@ -77,7 +77,10 @@ def _survivors(rows: Array, terms: Array, metric: str, widths: range) -> list[tu
 
 def _surviving_share(per_hit: float, rows: int) -> float:
     """Over a whole search, whose threshold rises as it goes."""
-    at_the_end = min(1, _HARDER * max(1, per_hit) * _K / rows)
+    per_hit, hits, tried_hits = max(1, per_hit), _K / rows, _TRIAL_K / (_TRIED - _TRIAL_QUERIES)
+    # Where most of the sample survives, so does most of an index, however few of its rows are hits.
+    power = math.log(min(1, per_hit * tried_hits)) / math.log(tried_hits)
+    at_the_end = min(1, max(_HARDER * per_hit * hits, hits**power))
     return at_the_end * (1 - math.log(at_the_end))
 
 
