@@ -40,7 +40,7 @@ struct Head {
   int64_t columns = 0;
   bool forced = false;  // it is scanned even where it does not pay, as the tests want
   // For few queries and many, and for a small k and a large one.
-  std::shared_ptr<std::array<HeadRest, 4>> rests;
+  std::shared_ptr<std::array<HeadRest, 4>> rests = {};
 
   explicit operator bool() const { return basis != nullptr; }
 };

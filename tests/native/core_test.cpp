@@ -97,8 +97,12 @@ struct FirstAxes {
         pages{{planes.data(), index.count},
               {planes.data() + index.count * columns / 2, index.count},
               {reinterpret_cast<char*>(terms.data()), index.count}},
-        head{{pages, 1, 20, columns / 2}, {pages + 1, 1, 20, columns / 2}, {pages + 2, 1, 20, sizeof(RowTerms)},
-             basis.data(), columns, true} {
+        head{{pages, 1, 20, columns / 2},
+             {pages + 1, 1, 20, columns / 2},
+             {pages + 2, 1, 20, sizeof(RowTerms)},
+             basis.data(),
+             columns,
+             true} {
     for (int64_t j = 0; j < std::min(index.dim, columns); ++j) basis[j * columns + j] = 1;
     cpu::code_head(index, head, {nullptr, 0, index.count}, team);
   }
