@@ -42,8 +42,8 @@ py::tuple top_k(const Owned<Corpus>& corpus, const py::array& queries, py::handl
   const TopK out{k, static_cast<float*>(scores.mutable_data()), static_cast<int64_t*>(ids.mutable_data())};
   int64_t longest = 0;
   const auto search = [&](cpu::Team& team) {
-    longest =
-        cpu::top_k({corpus.view, filter, rows, cpu::kernels()[kernel], team, own_filters, by_group, its_head, any_scan}, out);
+    longest = cpu::top_k(
+        {corpus.view, filter, rows, cpu::kernels()[kernel], team, own_filters, by_group, its_head, any_scan}, out);
   };
   run_released(threads, std::cref(search));
   return py::make_tuple(scores, ids, longest);

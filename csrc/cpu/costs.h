@@ -31,6 +31,8 @@ inline Way quicker_way(const Search& search, bool sketch, int64_t rows, int quer
 }
 
 // The rows that enter the best k at some time, if they come in no order.
-inline double passing_hits(int64_t k, int64_t rows) { return k == 0 || k >= rows ? k : k * (1 + std::log(1.0 * rows / k)); }
+inline double passing_hits(int64_t k, int64_t rows) {
+  return k == 0 || k >= rows ? k : k * (1 + std::log(1.0 * rows / k));
+}
 
 }  // namespace simsearch::cpu

@@ -1,6 +1,7 @@
 // Canonical merits of a few queries with a panel of rows, one row to a lane. Part of row_ops_impl.h.
 //
-// Both sides have their elements in the order of ExactScan, so each partial sum is one run of them, and the fold is a stack.
+// Both sides have their elements in the order of ExactScan, so each partial sum is one run of them, and the fold is a
+// stack.
 #pragma once
 
 #include "row_ops.h"
@@ -24,7 +25,9 @@ SS_INLINE TileSums<kSums> sum_in_order(const ExactScan& scan, Add add) {
     SS_UNROLL for (Doubles& sum : sums.v) sum = Doubles{};
     for (const int end = scan.ends[run]; i < end; ++i) add(sums.v, i);
     int level = 0;
-    for (; run >> level & 1; ++level) { SS_UNROLL for (int s = 0; s < kSums; ++s) sums.v[s] += waiting[level].v[s]; }
+    for (; run >> level & 1; ++level) {
+      SS_UNROLL for (int s = 0; s < kSums; ++s) sums.v[s] += waiting[level].v[s];
+    }
     SS_UNROLL for (int s = 0; s < kSums; ++s) waiting[level].v[s] = sums.v[s];
   }
   return sums;
@@ -65,14 +68,13 @@ void exact_tiles(const ExactScan& scan, const double* queries, const double* squ
   const int64_t dim = scan.dim;
   for (int row = 0; row < scan.rows; row += kExactPanel) {
     const double* panel = scan.panels + row * dim;
-    const auto tile =
-        sum_in_order<2 * kQueries>(scan, [&](Doubles* sums, int64_t i) __attribute__((always_inline)) {
-          SS_UNROLL for (int s = 0; s < 2 * kQueries; ++s) {
-            const Doubles q = queries[s / 2 * dim + i] - Doubles{};
-            const Doubles x = load<Doubles>(panel + i * kExactPanel + s % 2 * kDoubles);
-            sums[s] = kDifference ? fused(q - x, q - x, sums[s]) : sums[s] + q * x;
-          }
-        });
+    const auto tile = sum_in_order<2 * kQueries>(scan, [&](Doubles* sums, int64_t i) __attribute__((always_inline)) {
+      SS_UNROLL for (int s = 0; s < 2 * kQueries; ++s) {
+        const Doubles q = queries[s / 2 * dim + i] - Doubles{};
+        const Doubles x = load<Doubles>(panel + i * kExactPanel + s % 2 * kDoubles);
+        sums[s] = kDifference ? fused(q - x, q - x, sums[s]) : sums[s] + q * x;
+      }
+    });
     SS_UNROLL for (int s = 0; s < 2 * kQueries; ++s) {
       const int at = row + s % 2 * kDoubles;
       store_merits(merits + s / 2 * kMostExactRows + at, kDifference ? Metric::l2 : scan.metric, tile.v[s],

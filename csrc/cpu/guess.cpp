@@ -35,7 +35,8 @@ double guess_thresholds(const Search& search, const Party& party, const float* c
     return quicker_way(search, centre, scanned, queries.count(), hits).nanoseconds;
   };
   const double hits = k * (1 + std::log(1.0 * rank * spacing / k));
-  if (time(rows, hits) + 2 * time(rows / spacing, passing_hits(rank, rows / spacing)) > time(rows, passing_hits(k, rows)))
+  if (time(rows, hits) + 2 * time(rows / spacing, passing_hits(rank, rows / spacing)) >
+      time(rows, passing_hits(k, rows)))
     return 0;
 
   const std::vector<int64_t> slots = sample_rows(search, party, spacing);

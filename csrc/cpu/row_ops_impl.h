@@ -60,7 +60,8 @@ SS_INLINE Sums canonical(const float* query, const float* row, int64_t dim) {
       if (kPair == Pairing::difference) pair[i] = fused(a - b, a - b, pair[i]);
     };
     for (int64_t j = part * kDoubles; j < whole; j += kPartialSums) {
-      SS_UNROLL for (int i = 0; i < 4; ++i) add(i, load_widened(query + j + i * kDoubles), load_widened(row + j + i * kDoubles));
+      SS_UNROLL for (int i = 0; i < 4; ++i)
+          add(i, load_widened(query + j + i * kDoubles), load_widened(row + j + i * kDoubles));
     }
     SS_UNROLL for (int i = 0; i < 4; ++i) {
       const int64_t j = whole + (part + i) * kDoubles;
@@ -163,7 +164,8 @@ void test(const Step* program, const Paged* columns, int64_t first, uint32_t (&p
   evaluate<kPredicateRows>(program, first, [&](int column) { return columns[column].at<int64_t>(first); }, passes);
 }
 
-constexpr RowOps kOps{widen, canonical_sums, square, subtract_centre, encode, project, join_planes, test, lay_out_panels, exact_merits, kExactPanel};
+constexpr RowOps kOps{widen,       canonical_sums, square,         subtract_centre, encode,     project,
+                      join_planes, test,           lay_out_panels, exact_merits,    kExactPanel};
 
 }  // namespace
 }  // namespace simsearch::cpu

@@ -1,11 +1,12 @@
 """When an index gets a head, and how that lives through changes, files and forks."""
 
+import gc
 import pickle
 import threading
 
 import numpy as np
 import pytest
-from bases import embeddings, headed_index
+from bases import embeddings, forced_heads, headed_index
 from corpora import gaussian
 from machine import configured, gpu_bytes, run_python
 from oracle import same_bits
@@ -13,6 +14,7 @@ from oracle import same_bits
 import simsearch
 from simsearch import FormatError, Index
 from simsearch._store import basis, heads, sections
+from simsearch._store.state import State
 
 ROWS, DIM = 70_000, 256
 ON_CPU = next(name for name in simsearch.kernels() if "int8" in name)
@@ -50,6 +52,16 @@ def test_searches_pay_for_a_head_and_none_waits_for_it(data, sketching, monkeypa
     finally:
         go_on.set()
     search_until(lambda: has_head(index, sketching), index, q, sketching, expected)
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+@pytest.mark.parametrize("rows", [10**5, 10**7])
+def test_gaussian_rows_get_no_head_even_in_millions(rows, on_gpu, data):
+    def chosen(x):
+        return basis.choose(Index(x)._state().sample(basis.sample_size(DIM)), "cosine", rows, on_gpu, None)
+
+    assert chosen(gaussian(17_000, DIM)) is None
+    assert chosen(data[1][:17_000]) is not None
 
 
 @pytest.mark.large
@@ -123,6 +135,43 @@ def test_a_gpu_with_no_room_for_it_scans_the_sketch(gpu):
         assert gpu_bytes(gpu)[1] - held <= 8_400_000
 
 
+def test_it_gives_way_to_an_attribute_on_a_gpu(gpu):
+    q, x = embeddings(2, 3000, 256)
+    attributes = {"document": np.arange(3000) // 9}
+    expected = Index(x, attributes=attributes, device="cpu").search(q, group_by="document")
+    with headed_index(x, attributes=attributes, device=gpu) as index:
+        assert "head" in simsearch.explain(q, index).scan
+        budget = index._state().residency.mirror.gpu.budget
+        gc.collect()
+        room, spare = budget.room, budget.room()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(budget, "room", lambda: room() - spare)
+            same_bits(index.search(q, group_by="document", device=gpu), expected)
+
+
+def test_a_gpu_codes_no_slot_that_a_search_of_a_later_state_left_stale(gpu, monkeypatch):
+    q, x = embeddings(1, 600, 70)
+    x[590], head_on_gpu = -q[0], State.head_on_gpu
+
+    def after_a_later_search(state, *given):
+        monkeypatch.setattr(State, "head_on_gpu", head_on_gpu)
+        later = index._state()
+        head_on_gpu(later, *given[:2], later.on_gpu(given[0].device, given[1], later.everything()))
+        return head_on_gpu(state, *given)
+
+    with forced_heads():
+        index = headed_index(x, device=gpu)
+        index.remove([590])
+        without_it = index.snapshot()
+        index.add(q, ids=[1000])  # into that slot
+        with_it = index.snapshot()
+        index.remove([*range(580, 600), 1000])
+    monkeypatch.setattr(State, "head_on_gpu", after_a_later_search)
+    without_it.search(q)
+    assert State.head_on_gpu is head_on_gpu
+    same_bits(with_it.search(q, 1), with_it.search(q, 1, kernel="scalar"))
+
+
 def saved_with_a_head(path, whole=True):
     q, x = embeddings(14, 600, 70)
     index = headed_index(x, whole=whole, device="cpu")
@@ -172,6 +221,34 @@ def test_damage_in_it_is_found_and_older_releases_may_pass_it_over(tmp_path, nam
     for mmap in (False, True):
         with pytest.raises(FormatError, match=f"checksum of its {name}"):
             Index.load(path, mmap=mmap)
+
+
+def test_a_signal_handler_may_save_while_a_search_codes_it(tmp_path):
+    run_python(f"""
+        import signal
+        from bases import embeddings, forced_heads, headed_index
+        signal.alarm(60)
+        (q, x), code = embeddings(3, 600, 70), simsearch._cpu.code_head
+        signal.signal(signal.SIGUSR1, lambda *_: index.save({str(tmp_path / "index")!r}))
+        with forced_heads():
+            index = headed_index(x, device="cpu")
+            index.add(q)
+            simsearch._cpu.code_head = lambda *given: (signal.raise_signal(signal.SIGUSR1), code(*given))
+            for one in (lambda: index, lambda: simsearch.Index.load({str(tmp_path / "index")!r})):
+                assert one().search(q, 1, kernel={ON_CPU!r}).ids.tolist() == [[600], [601], [602]]
+    """)
+
+
+@pytest.mark.usefixtures("small_indexes_have_heads")
+def test_an_index_is_saved_without_it_if_it_lacks_memory(tmp_path, monkeypatch):
+    def refuse(*given):
+        raise MemoryError
+
+    q, index = saved_with_a_head(tmp_path / "index")
+    index.add(q)
+    monkeypatch.setattr(simsearch._cpu, "code_head", refuse)
+    index.save(tmp_path / "index")
+    same_bits(Index.load(tmp_path / "index").search(q, kernel=ON_CPU), index.search(q, kernel="scalar"))
 
 
 @pytest.mark.large

@@ -210,9 +210,11 @@ class Mirror:
     def advance_head(
         self, place: Place, resident: Resident, basis: Basis, contents: Contents, core_seconds: float | None
     ) -> None:
-        """By a piece that suits a search of this length, or wholly. Its rows have caught up with the contents."""
+        """By a piece that suits a search of this length, or wholly. Its rows once caught up with the contents."""
         copy, rows = self._copy, resident.rows
         if copy is None or copy.native is not rows or not self.has_vectors:
+            return
+        if copy.count < contents.slots:  # a search of a shorter state has since left the last slots stale
             return
         if copy.head is None or copy.head.basis is not basis:
             copy.head = None
@@ -239,6 +241,9 @@ class Mirror:
         copy = self._keys.get(column)
         if copy is None or copy.capacity < contents.slots:
             capacity = _with_headroom(contents.slots, self._keys.pop(column, None) is not None)
+            for holder in list(self.gpu.budget.holders):  # a head only saves time, so any index's gives way
+                if isinstance(holder, Mirror) and holder._copy and 8 * capacity > self.gpu.budget.room():
+                    holder._copy.head = None
             if 8 * capacity > self.gpu.budget.room():
                 raise CallDeclinedError(
                     "an attribute needs more GPU memory than simsearch.configure(gpu_memory=...) allows"
