@@ -14,6 +14,9 @@ inline double exact_scan_nanoseconds(const Search& search, int64_t rows, int que
   return round_up(rows, panel) * (0.6 * dim + queries * (1.2 + (dim + lesser(dim, 32.0)) / rate));
 }
 
+// The exact scan must promise to be so much quicker, since a bound often spares more than these figures say.
+constexpr double kExactMargin = 1.5;
+
 struct Way {
   bool exact;
   double nanoseconds;
@@ -27,7 +30,7 @@ inline Way quicker_way(const Search& search, bool sketch, int64_t rows, int quer
   const double bounded = queries * (150 + dim + rows * (dim / rate + (plain ? 3 : 0.5)) +
                                     hits * (rescoring_nanoseconds(search.corpus.dim) + kKeeping));
   const double exact = exact_scan_nanoseconds(search, rows, queries) + queries * (0.5 * dim + hits * kKeeping) + 1000;
-  return search.any_scan && exact < bounded ? Way{true, exact} : Way{false, bounded};
+  return search.any_scan && kExactMargin * exact < bounded ? Way{true, exact} : Way{false, bounded};
 }
 
 // The rows that enter the best k at some time, if they come in no order.

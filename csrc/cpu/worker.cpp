@@ -124,7 +124,7 @@ class Worker {
       scan_floats();
     }
     bound_rests_.note(rescored_ * rescoring_nanoseconds(search_.corpus.dim) >
-                      exact_scan_nanoseconds(search_, block_.rows(), queries_));
+                      kExactMargin * exact_scan_nanoseconds(search_, block_.rows(), queries_));
   }
 
   void scan_floats() {

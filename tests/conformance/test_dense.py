@@ -39,7 +39,7 @@ def test_a_bad_row_is_found_unless_every_filter_leaves_it_out(metric):
     x[150, 2] = np.inf
     with pytest.raises(ValueError, match="150"):
         simsearch.topk(q, x, 200, metric=metric, device="cpu")
-    found = simsearch.topk(q, x, 199, metric=metric, device="cpu", exclude=each([150] * 40))
+    found = simsearch.topk(q, x, 199, metric=metric, device="cpu", mask=each(np.tile(np.arange(200) != 150, (40, 1))))
     assert 150 not in found.ids
 
 
