@@ -128,8 +128,8 @@ def test_ctrl_c_stops_a_long_search(device, data):
     "arrays",
     [
         # The caller takes the zero queries, which need no scan, and is left waiting for the worker.
-        "x, q = np.ones((4000, 8192), np.float32), np.ones((256, 8192), np.float32); q[:128] = 0",
-        "x, q = np.ones((0, 4096)), np.broadcast_to(np.ones(4096), (2_000_000, 4096))",
+        "q = np.ones((256, 8192), np.float32); q[:128] = 0; x, k = np.broadcast_to(q[-1], (30_000, 8192)), 1000",
+        "x, q, k = np.ones((0, 4096)), np.broadcast_to(np.ones(4096), (2_000_000, 4096)), 10",
     ],
     ids=["waiting for a worker", "no rows"],
 )
@@ -146,7 +146,7 @@ def test_ctrl_c_is_heard_between_scans(arrays):
             os.kill(os.getpid(), signal.SIGINT)
         threading.Thread(target=interrupt, daemon=True).start()
         try:
-            simsearch.topk(q, x, device="cpu", threads=2)
+            simsearch.topk(q, x, k, device="cpu", threads=2)
             time.sleep(5)
         except KeyboardInterrupt:
             print(time.process_time() - sent)
