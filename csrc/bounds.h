@@ -103,6 +103,9 @@ SS_SHARED RowTerms float_row_terms(Metric metric, float square) {
   return metric == Metric::cosine ? RowTerms{1 / norm, 0, 1, 0} : RowTerms{1, 0, norm, 0};
 }
 
+// A square of 0 does not show that the row is zero. If it is, so is what is bounded, by every metric.
+SS_SHARED RowTerms zero_row_terms() { return {}; }
+
 SS_SHARED QueryTerms float_query_terms(Metric metric, double square, int64_t dim, Trust trust) {
   if (dim > kMaxFloatDim || (metric == Metric::l2 ? square != 0 && !in_range(square) : square == 0)) {
     return without_bound(metric, square);
@@ -110,6 +113,20 @@ SS_SHARED QueryTerms float_query_terms(Metric metric, double square, int64_t dim
   const double slack = 2 * (dim + 8) * kUnit * trust.all * trust.rounding, norm = sqrt(square);
   if (metric != Metric::l2) return {{1, float(slack), 0, 0, 0}, QueryTerms::bounded, norm};
   return {{1, float(slack * norm), float((slack - 1) / 2), 0, 0}, QueryTerms::bounded, square * (1 - slack)};
+}
+
+// A rounded scan multiplies numbers of 11 bits (TF32) on tensor cores. Rounding moves x by at most 2^-11 |x|, and p by
+// the share `moved` of its length. The products are exact, but a sum is only promised float32's precision: each step
+// may cut its terms off, where float32 rounds them, which at most trebles its error. Rows' squares are of x itself.
+
+SS_SHARED float rounded(float x) { return bit_cast<float>((bit_cast<uint32_t>(x) + 0x1000) & ~0x1fffu); }
+
+SS_SHARED QueryTerms rounded_query_terms(Metric metric, double square, double moved, int64_t dim, Trust trust) {
+  QueryTerms terms = float_query_terms(metric, square, dim, trust);
+  if (terms.kind != QueryTerms::bounded) return terms;
+  const double slack = 1.01 * (0x1p-11 + moved) + 2 * (dim + 8) * kUnit;
+  terms.factors.linear += float(trust.all * trust.rounding * slack * (metric == Metric::l2 ? sqrt(square) : 1));
+  return terms;
 }
 
 // The score that a float32 scan with no trust estimates, or NaN where that would fall short of float32's accuracy.

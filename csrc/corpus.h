@@ -2,13 +2,13 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <memory>
 #include <vector>
 
 #include "head.h"
 #include "paged.h"
 #include "predicate.h"
+#include "rest.h"
 #include "rows.h"
 #include "sketch_rows.h"
 
@@ -23,15 +23,7 @@ struct Sketch {
   HostSketch from(int64_t slot) const { return {codes.at<uint8_t>(slot), terms.at<RowTerms>(slot), codes.pitch}; }
 };
 
-// How many searches leave a head alone, after some in a row that it did not pay for. Races only blur the counts.
-class HeadRest {
- public:
-  bool take() { return left_ > 0 && left_-- > 0; }
-  void note(bool paid) { left_ = (1 << greater(0, (failures_ = paid ? 0 : lesser(failures_ + 1, 5)) - 1)) - 1; }
-
- private:
-  std::atomic<int> failures_{0}, left_{0};
-};
+using HeadRest = Rest<2, 4>;  // whose turns are searches
 
 // Of a sketch; see head.h. Byte j of a plane has four bits of column j, above four of column j + columns / 2.
 struct Head {

@@ -46,14 +46,16 @@ class Request {
       : place(py::tuple(scan[0])),
         queries(py::object(scan[3])),
         operand(operand_of(queries)),
-        kernel_(gpu::kernels()[scan[4].cast<int>()]) {
+        kernel_(gpu::kernels()[scan[4].cast<int>()]),
+        any_scan_(scan[6].cast<bool>()) {
     read_resident(scan[1]);
     read_selection(scan[2]);
     if (!scan[5].is_none()) resident_.head = &scan[5].cast<const HeadMirror&>();
   }
 
   void run(const std::function<void(const Search&)>& work) const {
-    place.run([&](Call& call) { work({call, *corpus_, filter_, own_, groups_, resident_, operand, kernel_}); });
+    place.run(
+        [&](Call& call) { work({call, *corpus_, filter_, own_, groups_, resident_, operand, kernel_, any_scan_}); });
   }
   Metric metric() const { return corpus_->metric; }
 
@@ -82,6 +84,7 @@ class Request {
   }
 
   const Kernel& kernel_;
+  bool any_scan_;
   const Corpus* corpus_;
   Resident resident_;
   Filter filter_;

@@ -8,23 +8,6 @@
 
 namespace simsearch::cpu {
 
-// Leaves a scan that does not prune for a while, and for longer each time.
-class Rests {
- public:
-  // It takes this many bad blocks in a row.
-  explicit Rests(int patience) : patience_(patience) {}
-
-  bool resting() const { return left_ > 0; }
-  void pass() { left_ -= left_ > 0; }
-  void note(bool bad) {
-    bad_ = bad ? bad_ + 1 : 0;
-    if (bad_ >= patience_) left_ = 1 << std::min(bad_ - patience_, 6);
-  }
-
- private:
-  int patience_, bad_ = 0, left_ = 0;
-};
-
 class Worker {
  public:
   explicit Worker(Batch& batch)
@@ -109,7 +92,7 @@ class Worker {
   void scan_exactly() {
     if (!exact_) exact_.emplace(search_, batch_.exact_queries(), batch_.queries_, batch_.results_, batch_.block_rows_);
     exact_->scan(block_);
-    bound_rests_.pass();
+    bound_rests_.take();
   }
 
   // Where rescoring costs more than a finer scan would, that takes over: float32 from the sketch, and the exact scan
@@ -119,11 +102,11 @@ class Worker {
     if (sketch) {
       if (!coded_) coded_.emplace(*this, *batch_.coded_);
       if (!scan_head()) scan_sketch();
-      sketch_rests_.note(in_vain_ * std::min(12, queries_ + 1) > int64_t(block_.rows()) * queries_);
+      sketch_rests_.note(in_vain_ * std::min(12, queries_ + 1) <= int64_t(block_.rows()) * queries_);
     } else {
       scan_floats();
     }
-    bound_rests_.note(rescored_ * rescoring_nanoseconds(search_.corpus.dim) >
+    bound_rests_.note(rescored_ * rescoring_nanoseconds(search_.corpus.dim) <=
                       kExactMargin * exact_scan_nanoseconds(search_, block_.rows(), queries_));
   }
 
@@ -131,7 +114,7 @@ class Worker {
     if (!floats_) floats_.emplace(*this, batch_.float_queries());
     block_.as_floats(floats_->scan);
     scan(*search_.kernel.floats, *floats_);
-    sketch_rests_.pass();
+    sketch_rests_.take();
   }
 
   void scan_sketch() {
@@ -143,14 +126,14 @@ class Worker {
   bool scan_head() {
     if (!batch_.head_ || !(has_scanned_ || search_.head.forced)) return false;
     ++head_chances_;
-    if (head_rests_.resting()) return head_rests_.pass(), false;
+    if (head_rests_.take()) return false;
     if (!head_) {
       head_.emplace(search_, *batch_.head_, batch_.queries_, batch_.results_,
                     [this](const Pair& pair, float margin) { consider(*coded_, pair, margin); });
     }
     const HeadScan::Outcome outcome = head_->scan(block_);
     head_paid_ += outcome == HeadScan::Outcome::paid;
-    head_rests_.note(outcome != HeadScan::Outcome::paid);
+    head_rests_.note(outcome == HeadScan::Outcome::paid);
     return outcome != HeadScan::Outcome::given_up;
   }
 
@@ -189,8 +172,8 @@ class Worker {
   bool has_scanned_ = false;
   int64_t rescored_ = 0, in_vain_ = 0;  // of this block's survivors
   int64_t head_chances_ = 0, head_paid_ = 0;
-  // Much survives the sketch at the start of any search.
-  Rests head_rests_{1}, sketch_rests_{4}, bound_rests_{1};
+  Rest<1, 6> head_rests_, bound_rests_;  // whose turns are blocks
+  Rest<4, 6> sketch_rests_;              // much survives it at the start of any search
 };
 
 Batch::Batch(const Search& search, const Party& party, const float* centre, const Queries& queries, Results& results,

@@ -23,11 +23,18 @@ std::string mma_obstacle(bool) {
 
 }  // namespace
 
+ScanFunction rounded_scan(Call& call) {
+  std::optional<bool>& has = call.workspace.has_tensor_cores;
+  if (!has) has = has_mma();
+  return *has ? tf32_scan : nullptr;
+}
+
 const std::vector<Kernel>& kernels() {
   static const std::vector<Kernel> table{
       {"cuda-naive", naive_scan, nullptr, 5},
       {"cuda-tiled", tiled_scan, nullptr, 100},
       {"cuda-cublas", cublas_scan, nullptr, 100, cublas_obstacle, true},
+      {"cuda-tf32", tiled_scan, nullptr, 100, mma_obstacle, false, nullptr, true},
       {"cuda-int8-dp4a", tiled_scan, dp4a_scan, 300},
       {"cuda-int8-mma", tiled_scan, mma_scan, 1000, mma_obstacle},
       {"cuda-int8", tiled_scan, int8_scan, 2000, nullptr, false, int8_sample},

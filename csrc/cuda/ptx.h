@@ -1,4 +1,4 @@
-// Wrappers for the instructions of Ampere and Hopper that the int8 scans use.
+// Wrappers for the instructions of Ampere and Hopper that the scans on tensor cores use.
 #pragma once
 
 #include "../gpu/readers.h"
@@ -27,6 +27,22 @@ SS_DEVICE void mma(int (&sums)[4], int a0, int a1, int a2, int a3, int b0, int b
   asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
       : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+
+// The same for the bits of 16 x 8 floats times 8 x 8, which must be `rounded`.
+SS_DEVICE void mma(float (&sums)[4], const int (&a)[4], int b0, int b1) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
+      "%3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// Four matrices of 8 x 4 words, from shared memory. Each lane names one line, and gets one word of each matrix.
+SS_DEVICE void load_matrices(int (&words)[4], const void* line) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(shared_address(line))
+               : "memory");
 }
 
 // ---- Hopper ----

@@ -8,6 +8,7 @@ namespace simsearch::gpu {
 void naive_scan(const ScanWork& work);
 void tiled_scan(const ScanWork& work);
 void cublas_scan(const ScanWork& work);
+void tf32_scan(const ScanWork& work);
 void dp4a_scan(const ScanWork& work);
 void mma_scan(const ScanWork& work);
 void wgmma_scan(const ScanWork& work);

@@ -10,7 +10,9 @@
 namespace simsearch::gpu {
 namespace {
 
-constexpr int64_t kMaxQueries = 4096;
+// A batch has more than the usual queries where they have few rows to scan, up to what the host should stage at once.
+constexpr int64_t kUsualPairs = kUsualQueries << 16, kMostQueries = 1 << 17;
+constexpr int64_t kMostStagedBytes = 16 << 20;
 constexpr int64_t kQueryTile = 128;
 constexpr int64_t kArrays = 18, kAlign = 256;
 // What every block of a scan reads is kept on other pages than what they write. On an H100, the atomics on `counts`
@@ -41,7 +43,10 @@ BatchShape shape_batches(const Search& search, Goal goal, int64_t k, int64_t wan
                        std::to_string(search.corpus.dim) +
                        " dimensions needs more GPU memory than simsearch.configure(gpu_memory=...) allows");
   }
-  int64_t size = std::clamp<int64_t>(room / (fixed + lesser(wanted, rows) * each), 1, kMaxQueries);
+  int64_t most = kUsualPairs / rows;
+  if (!search.queries.on_device) most = lesser(most, kMostStagedBytes / (4 * search.corpus.dim + 12 * k));
+  most = std::clamp(most, kUsualQueries, kMostQueries);
+  int64_t size = std::clamp<int64_t>(room / (fixed + lesser(wanted, rows) * each), 1, most);
   if (size > kQueryTile) size -= size % kQueryTile;
   const int64_t even = ceil_div(queries, ceil_div(queries, size));
   shape.queries = int(lesser(queries, size > kQueryTile ? round_up(even, kQueryTile) : even));
@@ -60,8 +65,8 @@ Batch place_batch(const Search& search, const BatchShape& shape, int queries) {
   batch.count = queries;
   batch.dim = search.corpus.dim;
   batch.pitch = code_pitch(batch.dim);
-  batch.capacity = shape.capacity;
-  batch.k = shape.k;
+  batch.capacity = batch.most = shape.capacity;
+  batch.k = batch.rank = shape.k;
   const int64_t each = fixed_bytes(search, shape) + shape.capacity * candidate_bytes(search);
   char* next = search.call.workspace.batch.reserve<char>(queries * each + kPadding);
   const auto carve = [&](auto*& array, int64_t per_query) {
@@ -108,13 +113,26 @@ StagedQueries::StagedQueries(const Search& search, int64_t first, int count)
   rows_ = staged;
 }
 
-void check_outcomes(const Outcome* outcomes, int count, int64_t first) {
+Outcomes::Outcomes(Call& call, int queries)
+    : call_(call),
+      queries_(queries),
+      memory_(call, queries + ceil_div(queries, sizeof(Outcome))),
+      report_{memory_.get(), reinterpret_cast<uint8_t*>(memory_.get() + queries)} {
+  memset(report_.marks, 0, queries);
+}
+
+std::vector<Outcome> Outcomes::take(int64_t first) const {
+  wait_for(call_.stream);
+  std::vector<Outcome> marked;
   unsigned long long bad_row = kNoRow;
-  for (int i = 0; i < count; ++i) {
-    if (!outcomes[i].finite) throw BadRow{BadRow::query, first + i};
-    bad_row = lesser(bad_row, outcomes[i].bad_row);
+  const uint8_t *mark = report_.marks, *end = mark + queries_;
+  for (; (mark = static_cast<const uint8_t*>(memchr(mark, 1, end - mark))); ++mark) {
+    const Outcome& outcome = marked.emplace_back(report_.outcomes[mark - report_.marks]);
+    if (!outcome.finite) throw BadRow{BadRow::query, first + outcome.query};
+    bad_row = lesser(bad_row, outcome.bad_row);
   }
   if (bad_row != kNoRow) throw BadRow{BadRow::corpus, int64_t(bad_row)};
+  return marked;
 }
 
 HostCandidates::HostCandidates(Call& call, const Batch& batch) : call_(call), batch_(batch), counts_(batch.count) {

@@ -5,6 +5,8 @@
 
 namespace simsearch::gpu {
 
+constexpr int64_t kUsualQueries = 4096;  // of a batch
+
 struct BatchShape {
   Goal goal;
   int64_t k, own_filter_bytes;
@@ -41,8 +43,21 @@ class StagedQueries {
   Pinned<char> pinned_;
 };
 
-// Throws BadRow. `first` numbers the batch's queries.
-void check_outcomes(const Outcome* outcomes, int count, int64_t first);
+// What the kernels report of a batch.
+class Outcomes {
+ public:
+  Outcomes(Call& call, int queries);
+
+  const Report& report() const { return report_; }
+  // Waits for the device, and gives those that were marked. Throws BadRow, for which `first` numbers the queries.
+  std::vector<Outcome> take(int64_t first) const;
+
+ private:
+  Call& call_;
+  int queries_;
+  Pinned<Outcome> memory_;
+  Report report_;
+};
 
 // The candidates of every query, on the host.
 class HostCandidates {

@@ -1,4 +1,4 @@
-// Selection and sorting by one block, for any number of items. They run inside the kernels that need them, one block
+// Selection and sorting by one block. They run inside the kernels that need them, one block
 // for each query, where a library's device-wide sort would cost launches and a round trip for the counts.
 #pragma once
 
@@ -20,13 +20,13 @@ struct Kth {
 };
 
 // The k-th largest of key(0) ... key(count - 1), where 1 <= k <= count, by radix selection. Thread t is asked only for
-// items t, t + blockDim.x, ...
+// items t, t + blockDim.x, ... A `loose` answer may be a lower key that no further item reaches.
 template <class Key>
-SS_DEVICE Kth kth_largest(uint32_t count, uint32_t k, Key key) {
+SS_DEVICE Kth kth_largest(uint32_t count, uint32_t k, Key key, bool loose = false) {
   constexpr int kBins = 256, kBinsPerLane = kBins / kWave;
   __shared__ uint32_t histogram[kBins];
   __shared__ Kth found;
-  if (count <= kBins / 2) {  // counting takes fewer steps in sequence
+  if (count <= lesser<uint32_t>(kBins / 2, blockDim.x)) {  // counting takes fewer steps in sequence
     const uint32_t own = threadIdx.x < count ? histogram[threadIdx.x] = key(threadIdx.x) : 0;
     __syncthreads();
     uint32_t above = 0, ties = 0, earlier = 0;
@@ -40,10 +40,10 @@ SS_DEVICE Kth kth_largest(uint32_t count, uint32_t k, Key key) {
     return found;
   }
   Kth kth{0, k, 0};
-  if (threadIdx.x < kBins) histogram[threadIdx.x] = 0;
+  for (uint32_t i = threadIdx.x; i < kBins; i += blockDim.x) histogram[i] = 0;
   __syncthreads();
   for (int shift = 24; shift >= 0; shift -= 8) {
-    for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
+    SS_UNROLL_BY(4) for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
       const uint32_t item = key(i);
       if ((item ^ kth.key) >> shift >> 8 == 0) atomicAdd(&histogram[item >> shift & 0xff], 1u);
     }
@@ -69,32 +69,36 @@ SS_DEVICE Kth kth_largest(uint32_t count, uint32_t k, Key key) {
     }
     __syncthreads();
     kth = found;
+    if (loose && kth.ties == kth.wanted && kth.key >> 24) break;
   }
   return kth;
 }
 
-// The hits must differ. Bitonic, in the form whose comparisons all point one way, so that the count need not be a power
-// of two.
-SS_DEVICE void sort_hits(Hit* hits, int64_t count) {
-  if (count <= kWave) {  // each finds its place by counting
-    const Hit own = threadIdx.x < count ? hits[threadIdx.x] : Hit{};
-    int place = 0;
-    for (int i = 0; i < count && threadIdx.x < count; ++i) place += RanksBefore{}(hits[i], own);
-    __syncthreads();
-    if (threadIdx.x < count) hits[place] = own;
-    return __syncthreads();
+// Where hit i goes when sorted runs of this length, a power of two, are merged in pairs. The hits must differ.
+SS_DEVICE uint32_t merged_place(const Hit* hits, uint32_t count, uint32_t run, uint32_t i, const Hit& hit) {
+  const uint32_t other = (i ^ run) & -run, length = count > other ? lesser(count - other, run) : 0;
+  uint32_t before = 0;
+  for (uint32_t step = run; step; step /= 2) {
+    if (before + step <= length && RanksBefore{}(hits[other + before + step - 1], hit)) before += step;
   }
-  for (int64_t size = 2; size < 2 * count; size *= 2) {
-    for (int64_t gap = size / 2; gap; gap /= 2) {
-      for (int64_t pair = threadIdx.x;; pair += blockDim.x) {
-        const int64_t low = 2 * pair - (pair & (gap - 1)), high = low ^ (2 * gap == size ? size - 1 : gap);
-        if (low >= count) break;
-        if (high >= count) continue;
-        const Hit a = hits[low], b = hits[high];
-        if (RanksBefore{}(b, a)) hits[low] = b, hits[high] = a;
-      }
-      __syncthreads();
+  return (i & ~run) + before;
+}
+
+// A thread has one hit at most. It finds its place in a short run by counting, and the runs are then merged.
+SS_DEVICE void sort_hits(Hit* hits, uint32_t count) {
+  constexpr uint32_t kCounted = 16;
+  const uint32_t i = threadIdx.x;
+  for (uint32_t run = kCounted / 2; run == kCounted / 2 || run < count; run *= 2) {
+    const Hit own = i < count ? hits[i] : Hit{};
+    uint32_t place = i & -kCounted;
+    if (i < count && run >= kCounted) {
+      place = merged_place(hits, count, run, i, own);
+    } else if (i < count) {
+      for (uint32_t j = place, end = lesser(count, j + kCounted); j < end; ++j) place += RanksBefore{}(hits[j], own);
     }
+    __syncthreads();
+    if (i < count) hits[place] = own;
+    __syncthreads();
   }
 }
 

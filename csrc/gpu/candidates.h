@@ -8,7 +8,17 @@ namespace simsearch::gpu {
 
 constexpr int kMaxThreads = 1024;
 
+// Whether there are so many queries, with so little each, that a wave should have one and little shared memory.
+inline bool is_crowded(const Call& call, const Batch& batch) {
+  return batch.count > 16 * call.workspace.info.multiprocessors && batch.capacity <= 4096 && batch.k <= 256 &&
+         !batch.groups.keys;
+}
+
+// The candidates that a block can list in shared memory.
+constexpr uint32_t kRoom = 2048, kCrowdedRoom = 384;
+
 inline int threads_for(const Call& call, const Batch& batch) {
+  if (is_crowded(call, batch)) return call.workspace.info.wave;
   const bool idle_multiprocessors = batch.count <= 2 * call.workspace.info.multiprocessors;
   return idle_multiprocessors && batch.capacity > 2048 ? kMaxThreads : kBlock;
 }
@@ -20,7 +30,7 @@ SS_DEVICE Candidate* own_candidates(const Batch& batch) {
 // None, if some were lost: that query is searched again anyway.
 SS_DEVICE uint32_t own_count(const Batch& batch) {
   const uint32_t count = batch.counts[blockIdx.x];
-  return count <= batch.capacity ? count : 0;
+  return count <= batch.most ? count : 0;
 }
 
 SS_DEVICE int64_t group_of(const Batch& batch, const Segment& segment, const Candidate& candidate) {

@@ -17,6 +17,7 @@ DeviceInfo ask_about(int device) {
           properties.major,
           properties.minor,
           properties.multiProcessorCount,
+          properties.warpSize,
           attribute(kClockRate, device),
           attribute(kMemoryClockRate, device),
           properties.memoryBusWidth,

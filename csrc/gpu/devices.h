@@ -9,6 +9,7 @@ namespace simsearch::gpu {
 struct DeviceInfo {
   std::string name;
   int major, minor, multiprocessors;
+  int wave;                 // lanes
   int clock, memory_clock;  // the highest, in kHz; 0 if the card does not say
   int bus_bits;
   int float64_ratio;         // how many times as fast float32 arithmetic is

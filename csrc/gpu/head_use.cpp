@@ -78,13 +78,13 @@ bool HeadUse::take_blunt(double hit_share) {
   return std::exchange(blunt_rows_, 0) > 0;
 }
 
-void HeadUse::learn(const Outcome* outcomes) const {
+void HeadUse::learn(const std::vector<Outcome>& outcomes) const {
   if (!survival_) return;
   float mean = survival_->mean * kFading, most = survival_->most * kFading;
   if (hits_ > 0) {
     double total = 0, largest = 0;
-    for (int i = 0; i < batch_.count; ++i) {
-      const double survivors = greater(outcomes[i].past_head, is_coarse() ? 0 : outcomes[i].overflow);
+    for (const Outcome& outcome : outcomes) {
+      const double survivors = greater(outcome.past_head, is_coarse() ? 0 : outcome.overflow);
       total += survivors, largest = greater(largest, survivors);
     }
     mean += (is_coarse() ? kWeightOfOne : kWeightOfBatch) * (float(total / hits_) - mean);

@@ -32,7 +32,7 @@ class HeadUse {
   bool take_blunt(double hit_share);
 
   // At the end.
-  void learn(const Outcome* outcomes) const;
+  void learn(const std::vector<Outcome>& outcomes) const;
 
  private:
   bool usable(const Part& part) const;

@@ -13,7 +13,15 @@ struct ScanWork {
   const Batch& batch;
   const Segment& segment;
   Stage stage;
+
+  // That a grid must cover.
+  int64_t rows() const { return stage.all_tiles == 1 ? segment.count : stage.tiles * kTileRows; }
 };
+
+// Whether so few pairs of such long rows leave a scan waiting for each load, unless many lanes share a row.
+inline bool is_bound_by_latency(const DeviceInfo& card, int64_t queries, int64_t rows, int64_t dim) {
+  return dim >= 256 && round_up(queries, 4) * rows <= lesser<int64_t>(dim, 2048) * card.multiprocessors;
+}
 
 constexpr int kRowsPerLeader = 64;
 
@@ -28,8 +36,15 @@ struct Kernel {
   // Like `sketch`, but makes a candidate only of the most promising of every kRowsPerLeader rows, with a value that is
   // no bound. It may decline, and then returns false.
   bool (*sample)(const ScanWork&) = nullptr;
+  bool rounds = false;  // it starts with the rounded scan
 };
 
 const std::vector<Kernel>& kernels();
+
+// The back end's scan of rounded vectors, or null if it has none for this device.
+ScanFunction rounded_scan(Call& call);
+
+// What every kernel falls back on where no bound prunes. Only for the best k.
+void exact_scan(const ScanWork& work);
 
 }  // namespace simsearch::gpu

@@ -99,6 +99,7 @@ Resident Mirror::resident(int64_t count) const {
   resident.segment.sketch = sketch_;
   resident.segment.ids = ready_ids_;
   resident.centre = centre_.get<float>();
+  resident.rests = &rests_;
   return resident;
 }
 

@@ -12,10 +12,14 @@ namespace simsearch::gpu {
 
 class HeadMirror;
 
+// For each way but the last, by few queries or many and a small k or a large one. Their turns are batches.
+using WayRests = Rest<1, 5>[int(Way::exact)][4];
+
 // What a search finds on the device already: a mirror, the caller's array, or nothing.
 struct Resident {
   Segment segment;
   const float* centre = nullptr;
+  WayRests* rests = nullptr;             // a mirror's, which outlast a search
   const HeadMirror* head = nullptr;      // of the segment's sketch
   std::vector<const int64_t*> own_keys;  // of OwnFilters::columns, for those that a program names
   const int64_t* group_keys = nullptr;
@@ -52,6 +56,7 @@ class Mirror {
   DeviceSketch sketch_;
   Column stored_, coded_, ids_;
   DeviceMemory centre_;
+  mutable WayRests rests_;
   std::atomic<const int64_t*> ready_ids_{nullptr};  // once some id is not its slot's number, and all have arrived
 };
 

@@ -56,11 +56,10 @@ void range_search(const Search& search, Range& out) {
   out.hits.resize(count);
   int64_t total = 0;
   const float threshold = score_of(search.corpus.metric, out.threshold);
-  for_each_batch(search, Goal::range, kWantedCandidates, search.scans_sketch(), threshold,
-                 [&](int64_t first, Sweep& sweep) {
-                   RangeCollector collector(sweep, out, first, total);
-                   sweep.run(collector);
-                 });
+  for_each_batch(search, Goal::range, kWantedCandidates, search.own_way(), threshold, [&](int64_t first, Sweep& sweep) {
+    RangeCollector collector(sweep, out, first, total);
+    sweep.run(collector);
+  });
   cpu::Team& team = search.call.team;
   team.for_ranges(count, 10 + 50.0 * total / count, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) cpu::sort_hits(out.hits[i].data(), out.hits[i].size(), team);

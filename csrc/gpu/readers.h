@@ -10,14 +10,24 @@ struct alignas(4 * sizeof(T)) Four {
   T v[4];
 };
 
-struct FloatReader {
+// typed(rows, use) calls use(reader) with one that has no branch for the common types, so that several loads
+// can be in flight.
+template <class Reader>
+struct OfOneType {
+  template <class Use>
+  static SS_DEVICE auto typed(const Rows&, Use use) {
+    return use(Reader{});
+  }
+};
+
+struct FloatReader : OfOneType<FloatReader> {
   static SS_DEVICE float one(const Rows&, const char* row, int j) { return reinterpret_cast<const float*>(row)[j]; }
   static SS_DEVICE Four<float> four(const Rows&, const char* row, int chunk) {
     return reinterpret_cast<const Four<float>*>(row)[chunk];
   }
 };
 
-struct HalfReader {
+struct HalfReader : OfOneType<HalfReader> {
   static SS_DEVICE float widen(const Rows& rows, uint16_t bits) {
     return rows.type == Type::f16 ? widen_half(bits) : widen_bfloat16(bits);
   }
@@ -35,7 +45,28 @@ static __device__ __attribute__((noinline, unused)) float read_rare_element(cons
   return read_element(at, type);
 }
 
-struct AnyReader {
+// Zeros past the end of the row.
+template <class Reader>
+struct OneByOne {
+  static SS_DEVICE Four<float> four(const Rows& rows, const char* row, int chunk) {
+    const char* first = row + 4 * chunk * rows.stride;
+    Four<float> x;
+    SS_UNROLL for (int i = 0; i < 4; ++i) x.v[i] = 4 * chunk + i < int(rows.dim) ? Reader::one(rows, first, i) : 0;
+    return x;
+  }
+};
+
+// uint16_t stands for float16.
+template <class T>
+struct StridedReader : OneByOne<StridedReader<T>> {
+  static SS_DEVICE float one(const Rows& rows, const char* row, int j) {
+    const T value = *reinterpret_cast<const T*>(row + j * rows.stride);
+    if constexpr (sizeof(T) == 2) return widen_half(value);
+    return float(value);
+  }
+};
+
+struct RareReader : OneByOne<RareReader> {
   static SS_DEVICE float one(const Rows& rows, const char* row, int j) {
     const char* at = row + j * rows.stride;
     if (rows.type == Type::f32) return *reinterpret_cast<const float*>(at);
@@ -43,18 +74,31 @@ struct AnyReader {
     if (rows.type == Type::u8) return *reinterpret_cast<const uint8_t*>(at);
     return read_rare_element(at, rows.type);
   }
-  // Zeros past the end of the row.
+};
+
+struct AnyReader : RareReader {
+  template <class Use>
+  static SS_DEVICE auto typed(const Rows& rows, Use use) {
+    if (rows.type == Type::f32) return use(StridedReader<float>{});
+    if (rows.type == Type::f16) return use(StridedReader<uint16_t>{});
+    if (rows.type == Type::f64) return use(StridedReader<double>{});
+    return use(RareReader{});
+  }
   static SS_DEVICE Four<float> four(const Rows& rows, const char* row, int chunk) {
-    Four<float> x;
-    SS_UNROLL for (int i = 0; i < 4; ++i) x.v[i] = 4 * chunk + i < rows.dim ? one(rows, row, 4 * chunk + i) : 0;
-    return x;
+    return typed(rows, [&](auto reader) { return reader.four(rows, row, chunk); });
   }
 };
 
+inline bool reads_in_fours(const Rows& rows) {
+  return rows.dense() && rows.dim % 4 == 0 && rows.aligned(4 * size_of(rows.type));
+}
+
+enum class Loads { fours, ones };
+
 // Calls use(reader) with the fastest reader of these rows.
 template <class Use>
-void with_reader(const Rows& rows, Use use) {
-  const bool wide = rows.dense() && rows.dim % 4 == 0 && rows.aligned(4 * size_of(rows.type));
+void with_reader(const Rows& rows, Use use, Loads loads = Loads::fours) {
+  const bool wide = loads == Loads::ones ? rows.dense() : reads_in_fours(rows);
   if (wide && rows.type == Type::f32) return use(FloatReader{});
   if (wide && (rows.type == Type::f16 || rows.type == Type::bf16)) return use(HalfReader{});
   use(AnyReader{});
@@ -69,45 +113,64 @@ SS_DEVICE bool is_usable(const Rows& rows, const char* row, double square) {
   return true;
 }
 
-// The canonical sums, by 32 lanes that each hold one partial sum. A 64-wide wave does the work twice over.
-template <bool kDifferences, class First, class Second>
+// The canonical sums, by each group of kLanes lanes, which share the partial sums.
+template <bool kDifferences, int kLanes, class First, class Second>
 SS_DEVICE Sums canonical_sums(int dim, First first, Second second) {
-  constexpr int kInFlight = 8;
-  double pair = 0, square = 0;
-  for (int j = threadIdx.x % kPartialSums; j < dim; j += kInFlight * kPartialSums) {
+  constexpr int kInFlight = 8, kOwn = kPartialSums / kLanes;
+  double pair[kOwn] = {}, square[kOwn] = {};
+  for (int j = threadIdx.x % kLanes; j < dim; j += kInFlight * kLanes) {
     float a[kInFlight], b[kInFlight];
     SS_UNROLL for (int i = 0; i < kInFlight; ++i) {
-      const int at = j + i * kPartialSums;
+      const int at = j + i * kLanes;
       a[i] = at < dim ? first(at) : 0;
       b[i] = at < dim ? second(at) : 0;
     }
     SS_UNROLL for (int i = 0; i < kInFlight; ++i) {
       const double q = a[i], x = b[i];
-      square = fma(x, x, square);
-      pair = kDifferences ? fma(q - x, q - x, pair) : fma(q, x, pair);
+      square[i % kOwn] = fma(x, x, square[i % kOwn]);
+      pair[i % kOwn] = kDifferences ? fma(q - x, q - x, pair[i % kOwn]) : fma(q, x, pair[i % kOwn]);
     }
   }
-  return {lane_sum<kPartialSums>(pair), lane_sum<kPartialSums>(square)};
+  SS_UNROLL for (int w = kOwn / 2; w; w /= 2) {
+    SS_UNROLL for (int i = 0; i < w; ++i) pair[i] += pair[i + w], square[i] += square[i + w];
+  }
+  return {lane_sum<kLanes>(pair[0]), lane_sum<kLanes>(square[0])};
 }
 
 // Left to the compiler, one loop may work out both kinds of sum.
-template <class First, class Second>
+template <int kLanes = kPartialSums, class First, class Second>
 SS_DEVICE Sums canonical_sums(Metric metric, int dim, First first, Second second) {
-  return metric == Metric::l2 ? canonical_sums<true>(dim, first, second) : canonical_sums<false>(dim, first, second);
+  return metric == Metric::l2 ? canonical_sums<true, kLanes>(dim, first, second)
+                              : canonical_sums<false, kLanes>(dim, first, second);
 }
 
-// By a whole wave. A row that is not usable is reported, and has the least merit.
+// Every lane of the wave must call it. A group that has no row gives -1.
+template <class Reader, int kLanes = kPartialSums>
+SS_DEVICE Sums sums_of_row(const Batch& batch, const Segment& segment, int query, int row) {
+  const float* values = batch.values + query * batch.pitch;
+  const char* vector = segment.vector(greater(row, 0));
+  return Reader::typed(segment.vectors, [&](auto reader) {
+    return canonical_sums<kLanes>(
+        batch.metric, row < 0 ? 0 : int(batch.dim), [&](int j) { return values[j]; },
+        [&](int j) { return reader.one(segment.vectors, vector, j); });
+  });
+}
+
+// A row that is not usable is reported, and has the least merit.
+SS_DEVICE float merit_of_sums(const Batch& batch, const Segment& segment, int query, int row, Sums sums,
+                              double query_square) {
+  const bool plain = sums.square > 0 && is_finite(sums.square);
+  if (plain || is_usable(segment.vectors, segment.vector(row), sums.square))
+    return merit(batch.metric, sums, query_square);
+  atomicMin(&batch.states[query].bad_row, static_cast<unsigned long long>(segment.id(row)));
+  return -kInfinity;
+}
+
+// By a whole wave.
 template <class Reader>
 SS_DEVICE float merit_of_row(const Batch& batch, const Segment& segment, int query, int row) {
-  const float* values = batch.values + query * batch.pitch;
-  const char* vector = segment.vector(row);
-  const Sums sums = canonical_sums(
-      batch.metric, int(batch.dim), [&](int j) { return values[j]; },
-      [&](int j) { return Reader::one(segment.vectors, vector, j); });
-  QueryState& state = batch.states[query];
-  if (is_usable(segment.vectors, vector, sums.square)) return merit(batch.metric, sums, state.square);
-  if (lane() == 0) atomicMin(&state.bad_row, static_cast<unsigned long long>(segment.id(row)));
-  return -kInfinity;
+  const Sums sums = sums_of_row<Reader>(batch, segment, query, row);
+  return merit_of_sums(batch, segment, query, row, sums, batch.states[query].square);
 }
 
 }  // namespace simsearch::gpu

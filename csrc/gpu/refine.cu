@@ -17,24 +17,23 @@ SS_DEVICE float bar_for(const Batch& batch, uint32_t k) {
   const uint32_t count = own_count(batch);
   if (count <= k) return -kInfinity;
   if (4 * k > blockDim.x)
-    return float_of(kth_largest(count, k, [&](uint32_t i) { return key_of(candidates[i].value); }).key);
+    return float_of(kth_largest(count, k, [&](uint32_t i) { return key_of(candidates[i].value); }, true).key);
   // The k-th largest of the threads' maxima is a little below the true one, and takes one pass.
   uint32_t largest = 0;
   SS_UNROLL_BY(4)
   for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) largest = greater(largest, key_of(candidates[i].value));
-  return float_of(kth_largest(blockDim.x, k, [&](uint32_t) { return largest; }).key);
+  return float_of(kth_largest(blockDim.x, k, [&](uint32_t) { return largest; }, true).key);
 }
 
 __global__ void __launch_bounds__(kMaxThreads) set_bars_kernel(Chain chain, Batch batch, uint32_t expected) {
   chain.wait();
-  const float bar = bar_for(batch, greater(expected, uint32_t(batch.k) - batch.states[blockIdx.x].kept));
+  const float bar = bar_for(batch, greater(expected, uint32_t(batch.rank) - batch.states[blockIdx.x].kept));
   if (threadIdx.x == 0) batch.states[blockIdx.x].bar = bar;
 }
 
-template <class Reader>
+template <class Reader, uint32_t kMostLeaders>
 __global__ void __launch_bounds__(kMaxThreads)
     thresholds_kernel(Chain chain, Batch batch, Segment segment, uint32_t wanted, bool keep) {
-  constexpr uint32_t kMostLeaders = 2048;
   __shared__ Candidate leaders[kMostLeaders];
   __shared__ uint32_t found;
   chain.wait();
@@ -70,17 +69,17 @@ __global__ void __launch_bounds__(kMaxThreads)
 }
 
 // The hits that compete for the best k: those kept so far, and the rescored candidates that reach the threshold.
+template <uint32_t kListed>
 class Contenders {
  public:
-  static constexpr uint32_t kListed = 2048;
-
   SS_DEVICE Contenders(const Batch& batch, const Segment& segment, const QueryState& state, uint32_t candidates)
       : batch_(batch),
         segment_(segment),
         best_(batch.best + blockIdx.x * batch.k),
         candidates_(own_candidates(batch)),
         kept_(state.kept),
-        threshold_(state.threshold) {
+        threshold_(state.threshold),
+        last_id_(state.last_id) {
     // Usually they are few among many candidates, and are listed in shared memory for the passes that follow.
     __shared__ uint32_t keys[kListed], places[kListed], found;
     if (threadIdx.x == 0) found = 0;
@@ -115,7 +114,9 @@ class Contenders {
   SS_DEVICE uint32_t key_at(uint32_t place) const {
     if (place < kept_) return best_[place].merit == best_[place].merit ? key_of(best_[place].merit) : 0;
     const Candidate candidate = candidates_[place - kept_];
-    return candidate.row & Candidate::kRescored && candidate.value >= threshold_ ? key_of(candidate.value) : 0;
+    if (!(candidate.row & Candidate::kRescored) || candidate.value < threshold_) return 0;
+    const bool beaten = candidate.value == threshold_ && segment_.id(candidate.row & ~Candidate::kRescored) > last_id_;
+    return beaten ? 0 : key_of(candidate.value);
   }
 
   const Batch& batch_;
@@ -124,71 +125,73 @@ class Contenders {
   const Candidate* candidates_;
   uint32_t kept_;
   float threshold_;
+  int64_t last_id_;
   const uint32_t *keys_, *places_;
 };
 
-// Among the contenders that tie at the k-th merit, the last id that still has a place.
-SS_DEVICE int64_t last_tied_id(const Contenders& contenders, const Kth& kth) {
-  constexpr uint64_t kReverse = ~uint64_t(0) >> 1;  // lower ids get higher keys
+constexpr uint64_t kReverse = ~uint64_t(0) >> 1;  // gives lower ids higher keys
+
+// Among the contenders that tie at the k-th merit, those up to this id still have a place. Short ids fit 32 bits.
+template <uint32_t kListed>
+SS_DEVICE int64_t last_tied_id(const Contenders<kListed>& contenders, const Kth& kth, bool short_ids) {
   const auto id_key = [&](uint32_t i) { return contenders.key(i) == kth.key ? contenders.id(i) ^ kReverse : 0; };
-  const Kth high = kth_largest(contenders.span, kth.wanted, [&](uint32_t i) { return uint32_t(id_key(i) >> 32); });
-  const Kth low = kth_largest(contenders.span, high.wanted, [&](uint32_t i) {
-    const uint64_t key = id_key(i);
-    return key >> 32 == high.key ? uint32_t(key) : 0;
-  });
+  const Kth high =
+      short_ids ? Kth{uint32_t(kReverse >> 32), kth.wanted, 0}
+                : kth_largest(contenders.span, kth.wanted, [&](uint32_t i) { return uint32_t(id_key(i) >> 32); });
+  const Kth low = kth_largest(
+      contenders.span, high.wanted,
+      [&](uint32_t i) {
+        const uint64_t key = id_key(i);
+        return key >> 32 == high.key ? uint32_t(key) : 0;
+      },
+      true);
   return int64_t((uint64_t(high.key) << 32 | low.key) ^ kReverse);
 }
 
-SS_DEVICE Outcome outcome_of(const QueryState& state, uint32_t found) {
-  return {state.bad_row, state.overflow,          state.past_head,
-          found,         is_finite(state.square), state.terms.kind == QueryTerms::zero};
-}
-
-SS_DEVICE void write_answers(const Batch& batch, Hit* hits, int64_t count, const Answers& answers) {
-  sort_hits(hits, count);
-  const int64_t first = (answers.picks ? answers.picks[blockIdx.x] : blockIdx.x) * batch.k;
-  for (int64_t i = threadIdx.x; i < batch.k; i += blockDim.x) {
-    answers.scores[first + i] = i < count ? score_of(batch.metric, hits[i].merit) : NAN;
-    answers.ids[first + i] = i < count ? hits[i].id : -1;
-  }
-}
-
+// It sorts and writes the answers itself if it has a thread for each.
+template <uint32_t kListed>
 __global__ void __launch_bounds__(kMaxThreads)
-    merge_kernel(Chain chain, Batch batch, Segment segment, Answers answers) {
+    merge_kernel(Chain chain, Batch batch, Segment segment, Outlook outlook, Answers answers) {
   chain.wait();
-  constexpr uint32_t kSortedInShared = 1024;
-  __shared__ Hit to_sort[kSortedInShared];
+  __shared__ Hit to_sort[kListed == kRoom ? kMaxThreads : 64];
   __shared__ uint32_t placed;
+  __shared__ unsigned long long last_key;
   QueryState& state = batch.states[blockIdx.x];
-  const uint32_t arrived = batch.counts[blockIdx.x], count = own_count(batch), k = uint32_t(batch.k);
+  const uint32_t arrived = batch.counts[blockIdx.x], count = own_count(batch), rank = uint32_t(batch.rank);
   float threshold = state.threshold;
-  const bool lost = arrived > batch.capacity || state.overflow;
-  if (threadIdx.x == 0) placed = 0;
-  const Contenders contenders(batch, segment, state, count);
+  const bool lost = arrived > batch.most || state.overflow, sorts = answers.ids && batch.k <= blockDim.x;
+  if (threadIdx.x == 0) placed = 0, last_key = kNoRow;
+  const Contenders<kListed> contenders(batch, segment, state, count);
 
   Kth kth{1, 0, 0};
   int64_t last_id = INT64_MAX;
-  if (contenders.count >= k) {
-    kth = kth_largest(contenders.span, k, [&](uint32_t i) { return contenders.key(i); });
-    if (kth.ties > kth.wanted) last_id = last_tied_id(contenders, kth);
+  const bool raises = contenders.count >= rank + (answers.ids != nullptr);
+  if (raises) {
+    kth = kth_largest(contenders.span, rank, [&](uint32_t i) { return contenders.key(i); }, answers.ids);
+    if (kth.ties > kth.wanted) last_id = last_tied_id(contenders, kth, !segment.ids && segment.first_slot <= INT32_MAX);
     threshold = float_of(kth.key);
   }
-  Hit* best = answers.outcomes && k <= kSortedInShared ? to_sort : batch.next_best + blockIdx.x * batch.k;
-  for (uint32_t i = threadIdx.x; i < contenders.span; i += blockDim.x) {
+  Hit* best = sorts ? to_sort : batch.next_best + blockIdx.x * batch.k;
+  SS_UNROLL_BY(2) for (uint32_t i = threadIdx.x; i < contenders.span; i += blockDim.x) {
     const uint32_t key = contenders.key(i);
     if (key < kth.key) continue;
     const int64_t id = contenders.id(i);
     if (key == kth.key && id > last_id) continue;
+    if (key == kth.key && !answers.ids) atomicMin(&last_key, static_cast<unsigned long long>(id ^ kReverse));
     const uint32_t place = atomicAdd(&placed, 1u);
     best[place] = {float_of(key), id};
     if (batch.groups.keys) batch.groups.next_best[blockIdx.x * batch.k + place] = contenders.group(i);
   }
 
-  if (threadIdx.x == 0 && arrived > batch.capacity) state.overflow = greater(state.overflow, arrived);
-  if (answers.outcomes) {
+  if (threadIdx.x == 0 && arrived > batch.most) state.overflow = uint32_t(lesser(arrived * outlook.to_go, 2e9f));
+  if (answers.ids) {
     __syncthreads();
-    if (threadIdx.x == 0) answers.outcomes[blockIdx.x] = outcome_of(state, placed);
-    return write_answers(batch, best, placed, answers);
+    if (threadIdx.x == 0) answers.report.write(batch, blockIdx.x, state.kept = placed);
+    if (!sorts) return;
+    sort_hits(best, placed);
+    if (threadIdx.x < batch.k)
+      answers.write(batch, blockIdx.x, threadIdx.x, threadIdx.x < placed ? best + threadIdx.x : nullptr);
+    return;
   }
 
   const float raised = lost ? kInfinity : cutoff(batch.metric, state.terms, threshold);
@@ -196,15 +199,42 @@ __global__ void __launch_bounds__(kMaxThreads)
     return !(candidate.row & Candidate::kRescored) && !(candidate.value < raised);
   });
   if (threadIdx.x != 0) return;
-  state.threshold = threshold;
+  if (left > outlook.most_left) {
+    state.overflow = uint32_t(lesser(left * outlook.to_go, 2e9f));
+    batch.cutoffs[blockIdx.x] = kInfinity;
+    batch.counts[blockIdx.x] = 0;
+    return;
+  }
+  if (raises) state.threshold = threshold, state.last_id = int64_t(last_key ^ kReverse);
   state.kept = placed;
   batch.cutoffs[blockIdx.x] = raised;
   batch.counts[blockIdx.x] = left;
 }
 
-__global__ void report_kernel(Batch batch, Outcome* outcomes) {
+// The last merge for k = 1, where a block for each of very many queries would take longer to start than to finish.
+__global__ void __launch_bounds__(kBlock)
+    answer_one_kernel(Chain chain, Batch batch, Segment segment, Answers answers) {
+  chain.wait();
   const int query = blockIdx.x * kBlock + threadIdx.x;
-  if (query < batch.count) outcomes[query] = outcome_of(batch.states[query], 0);
+  if (query >= batch.count) return;
+  QueryState& state = batch.states[query];
+  const uint32_t count = batch.counts[query];
+  if (count > batch.most) state.overflow = count;
+  bool found = state.kept;
+  Hit best = found ? batch.best[query] : Hit{};
+  for (uint32_t i = 0; i < count && count <= batch.most; ++i) {
+    const Candidate candidate = batch.candidates[int64_t(query) * batch.capacity + i];
+    if (!(candidate.row & Candidate::kRescored)) continue;
+    const Hit hit{candidate.value, segment.id(candidate.row & ~Candidate::kRescored)};
+    if (!found || RanksBefore{}(hit, best)) best = hit, found = true;
+  }
+  answers.report.write(batch, query, found);
+  answers.write(batch, query, 0, found ? &best : nullptr);
+}
+
+__global__ void report_kernel(Batch batch, Report report) {
+  const int query = blockIdx.x * kBlock + threadIdx.x;
+  if (query < batch.count) report.write(batch, query, 0);
 }
 
 __global__ void __launch_bounds__(kMaxThreads) keep_in_range_kernel(Batch batch) {
@@ -220,31 +250,42 @@ __global__ void __launch_bounds__(kMaxThreads) keep_in_range_kernel(Batch batch)
 void set_bars(Call& call, const Batch& batch, const Segment& segment, double share, bool blunt) {
   Trace trace("select");
   if (batch.groups.keys && 4 * batch.k <= kLeaderBuckets) return choose_leaders(call, batch, segment);
-  const double mean = batch.k * share, spread = std::sqrt(mean * (1 - share));
-  const uint32_t expected = uint32_t(lesser<double>(batch.k, std::floor(mean + 2 * spread) + 1));
+  const double mean = batch.rank * share, spread = std::sqrt(mean * (1 - share));
+  const uint32_t expected = uint32_t(lesser<double>(batch.rank, std::floor(mean + 2 * spread) + 1));
   launch_chained(call, set_bars_kernel, batch.count, threads_for(call, batch), 0, batch,
                  blunt ? 2 * expected : expected);
 }
 
-void merge(Call& call, Batch& batch, const Segment& segment, const Answers& answers) {
+void merge(Call& call, Batch& batch, const Segment& segment, const Outlook& outlook, const Answers& answers) {
   Trace trace("merge");
   if (batch.groups.keys) thin_groups(call, batch, segment);
-  launch_chained(call, merge_kernel, batch.count, threads_for(call, batch), 0, batch, segment, answers);
+  const bool crowded = is_crowded(call, batch);
+  if (crowded && answers.ids && batch.k == 1)
+    return launch_chained(call, answer_one_kernel, ceil_div(batch.count, kBlock), kBlock, 0, batch, segment, answers);
+  const int threads = threads_for(call, batch);
+  launch_chained(call, crowded ? merge_kernel<kCrowdedRoom> : merge_kernel<kRoom>, batch.count, threads, 0, batch,
+                 segment, outlook, answers);
   std::swap(batch.best, batch.next_best);
   std::swap(batch.groups.best, batch.groups.next_best);
+  if (answers.ids && batch.k > threads) sort_best(call, batch, answers);
 }
 
 void take_thresholds(Call& call, const Batch& batch, const Segment& segment, bool blunt, bool keep) {
   Trace trace("seed");
-  const int threads = batch.count <= 2 * call.workspace.info.multiprocessors ? kMaxThreads : kBlock;
-  with_reader(segment.vectors, [&](auto reader) {
-    launch_chained(call, thresholds_kernel<decltype(reader)>, batch.count, threads, 0, batch, segment,
-                   uint32_t(batch.k) * (blunt ? 2 : 1), keep);
-  });
+  const int threads = batch.count <= 2 * call.workspace.info.multiprocessors ? kMaxThreads : threads_for(call, batch);
+  with_reader(
+      segment.vectors,
+      [&](auto reader) {
+        using Reader = decltype(reader);
+        launch_chained(
+            call, is_crowded(call, batch) ? thresholds_kernel<Reader, kCrowdedRoom> : thresholds_kernel<Reader, kRoom>,
+            batch.count, threads, 0, batch, segment, uint32_t(batch.k) * (blunt ? 2 : 1), keep);
+      },
+      Loads::ones);
 }
 
-void report_outcomes(Call& call, const Batch& batch, Outcome* outcomes) {
-  launch(report_kernel, ceil_div(batch.count, kBlock), kBlock, call.stream, batch, outcomes);
+void report_outcomes(Call& call, const Batch& batch, const Report& report) {
+  launch(report_kernel, ceil_div(batch.count, kBlock), kBlock, call.stream, batch, report);
 }
 
 void keep_in_range(Call& call, const Batch& batch) {

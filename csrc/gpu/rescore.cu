@@ -1,4 +1,5 @@
-// Canonical scores on the device, a wave for each pair.
+// Canonical scores of single pairs on the device.
+#include "candidates.h"
 #include "chain.h"
 #include "operands.h"
 #include "steps.h"
@@ -21,20 +22,23 @@ SS_DEVICE float float_upper(const Batch& batch, const Segment& segment, int quer
   return upper_bound(lane_sum(product), factors, float_row_terms(batch.metric, lane_sum(square)));
 }
 
-// The waves of `shares` blocks deal a query's candidates among them like cards. Asking for fewer blocks at once
-// leaves the compiler registers to keep a row's loads in flight together.
-template <class Reader, bool kInFloat32>
-__global__ void __launch_bounds__(kBlock, 5)
+// The groups of kLanes lanes in `shares` blocks deal a query's candidates among them like cards. Asking for fewer
+// blocks at once leaves the compiler registers to keep a row's loads in flight together.
+template <class Reader, int kLanes, bool kInFloat32>
+__global__ void __launch_bounds__(kBlock, std::is_same_v<Reader, AnyReader> ? 3
+                                          : kLanes < kPartialSums           ? 4
+                                                                            : 5)
     rescore_kernel(Chain chain, Batch batch, Segment segment, int shares, bool all, Trust trust) {
   chain.wait();
-  const int query = blockIdx.x / shares, waves = shares * (kBlock / kWave);
+  const int query = blockIdx.x / shares, groups = shares * (blockDim.x / kLanes);
   const uint32_t count = batch.counts[query];
-  if (count > batch.capacity) return;
+  if (count > batch.most) return;
   const float bar = all ? batch.cutoffs[query] : greater(batch.cutoffs[query], batch.states[query].bar);
   Candidate* candidates = batch.candidates + int64_t(query) * batch.capacity;
-  for (uint32_t first = blockIdx.x % shares * (kBlock / kWave) + threadIdx.x / kWave; first < count;
-       first += waves * kWave) {
-    const uint32_t own = first + lane() * waves;
+  const int member = lane() % kLanes;
+  for (uint32_t first = (blockIdx.x % shares * blockDim.x + threadIdx.x - lane()) / kLanes; first < count;
+       first += groups * kLanes) {
+    const uint32_t own = first + lane() / kLanes + member * groups;
     Candidate candidate = own < count ? candidates[own] : Candidate{};
     bool chosen = own < count && !(candidate.value < bar);
     if (const uint64_t all_lanes = kInFloat32 ? ballot(chosen) : 0) {
@@ -48,31 +52,35 @@ __global__ void __launch_bounds__(kBlock, 5)
         if (lane() == holder && upper < least) candidates[own].value = -kInfinity, chosen = false;
       }
     }
-    for (uint64_t lanes = ballot(chosen); lanes; lanes &= lanes - 1) {
-      const int holder = __ffsll(static_cast<long long>(lanes)) - 1;
-      const float value = merit_of_row<Reader>(batch, segment, query, int(shuffle(candidate.row, holder)));
-      if (lane() == holder) candidate.value = value;
+    Sums sums{};
+    uint32_t left = uint32_t(ballot(chosen) >> (lane() - member)) & ~0u >> (32 - kLanes);
+    for (; kLanes == kWave ? left : ballot(left); left &= left - 1) {
+      const int holder = __ffsll(static_cast<long long>(left)) - 1;
+      const int row = int(shuffle(candidate.row, lane() - member + greater(holder, 0)));
+      const Sums found = sums_of_row<Reader, kLanes>(batch, segment, query, left ? row : -1);
+      if (member == holder) sums = found;
     }
-    if (chosen) candidates[own] = {candidate.value, candidate.row | Candidate::kRescored};
+    if (!chosen) continue;
+    const float merit = merit_of_sums(batch, segment, query, int(candidate.row), sums, batch.states[query].square);
+    candidates[own] = {merit, candidate.row | Candidate::kRescored};
   }
 }
 
-// A wave for each query and tile.
-__global__ void __launch_bounds__(kBlock) mend_matrix_kernel(Batch batch, Segment segment, int rows) {
-  const int64_t tiles = ceil_div(rows, kTileRows);
-  for_each_by_wave(batch.count * tiles, [&](int64_t item) {
-    const int query = int(item / tiles), begin = batch.matrix_first + int(item % tiles) * kTileRows;
-    const int end = lesser(begin + kTileRows, batch.matrix_first + rows);
-    for (int first = begin; first < end && batch.counts[query]; first += kWave) {
-      const float estimate = first + lane() < end ? batch.estimate(query, first + lane()) : 0;
-      const bool is_nan = bit_cast<uint32_t>(estimate) << 1 > 0xff000000;  // Clang 15 fails on a ballot of x != x
-      for (uint64_t lanes = ballot(is_nan); lanes; lanes &= lanes - 1) {
-        const int row = first + __ffsll(static_cast<long long>(lanes)) - 1;
-        const float merit = merit_of_row<AnyReader>(batch, segment, query, row);
-        if (lane() == 0) batch.estimate(query, row) = score_of(batch.metric, merit);
-      }
+// The waves of `shares` blocks take turns with a query's rows.
+__global__ void __launch_bounds__(kBlock) mend_matrix_kernel(Batch batch, Segment segment, int rows, int shares) {
+  const int query = blockIdx.x / shares;
+  if (!batch.counts[query]) return;
+  const int64_t end = batch.matrix.first + rows;
+  for (int64_t first = batch.matrix.first + blockIdx.x % shares * kBlock + threadIdx.x - lane(); first < end;
+       first += shares * kBlock) {
+    const float estimate = first + lane() < end ? batch.estimate(query, int(first) + lane()) : 0;
+    const bool is_nan = bit_cast<uint32_t>(estimate) << 1 > 0xff000000;  // Clang 15 fails on a ballot of x != x
+    for (uint64_t lanes = ballot(is_nan); lanes; lanes &= lanes - 1) {
+      const int row = int(first) + __ffsll(static_cast<long long>(lanes)) - 1;
+      const float merit = merit_of_row<AnyReader>(batch, segment, query, row);
+      if (lane() == 0) batch.estimate(query, row) = score_of(batch.metric, merit);
     }
-  });
+  }
 }
 
 SS_DEVICE float pair_cosine(const Rows& a, const Rows& b, int64_t i, double a_square, Sums sums) {
@@ -122,18 +130,28 @@ void rescore(Call& call, const Batch& batch, const Segment& segment, bool all, c
   Trace trace("rescore");
   const int64_t to_fill_device = ceil_div(8 * call.workspace.info.multiprocessors, batch.count);
   const int64_t worth_having = ceil_div(all ? batch.capacity : lesser<int64_t>(batch.capacity, 128 * batch.k), 32);
-  const int shares = int(lesser(greater<int64_t>(to_fill_device, batch.k / 64), worth_having));
-  with_reader(segment.vectors, [&](auto reader) {
-    using Reader = decltype(reader);
-    launch_chained(call, in_float32 ? rescore_kernel<Reader, true> : rescore_kernel<Reader, false>,
-                   int64_t(batch.count) * shares, kBlock, 0, batch, segment, shares, all,
-                   in_float32 ? *in_float32 : Trust{});
-  });
+  const int shares = int(lesser(greater<int64_t>(to_fill_device, batch.rank / 64), worth_having));
+  // Fewer lanes have less to exchange, but a long row takes them longer.
+  const bool narrow = batch.dim <= (batch.count * batch.k < 16384 ? 64 : 128);
+  const int threads = is_crowded(call, batch) ? threads_for(call, batch) : kBlock;
+  with_reader(
+      segment.vectors,
+      [&](auto reader) {
+        using Reader = decltype(reader);
+        launch_chained(call,
+                       in_float32 ? rescore_kernel<Reader, kPartialSums, true>
+                       : narrow   ? rescore_kernel<Reader, 8, false>
+                                  : rescore_kernel<Reader, kPartialSums, false>,
+                       int64_t(batch.count) * shares, threads, 0, batch, segment, shares, all,
+                       in_float32 ? *in_float32 : Trust{});
+      },
+      in_float32 ? Loads::fours : Loads::ones);
 }
 
 void mend_matrix(Call& call, const Batch& batch, const Segment& segment, int rows) {
-  launch(mend_matrix_kernel, blocks_for_waves(batch.count * ceil_div(rows, kTileRows)), kBlock, call.stream, batch,
-         segment, rows);
+  const int64_t shares =
+      lesser(ceil_div(32 * call.workspace.info.multiprocessors, batch.count), ceil_div(rows, kBlock));
+  launch(mend_matrix_kernel, batch.count * shares, kBlock, call.stream, batch, segment, rows, int(shares));
 }
 
 void reduce_pairs(Call& call, const Rows& a, const Rows& b, float* out) {

@@ -1,5 +1,6 @@
 // The scan for few queries, bound by memory: eight lanes share a row, so a wave of any width reads whole 128-byte
 // lines, and each keeps loads of four rows in flight. Rows that the filter leaves out are not read.
+// A small stage of long rows is bound by latency instead, and has more lanes share a row.
 #pragma once
 
 #include "chain.h"
@@ -9,24 +10,28 @@
 namespace simsearch::gpu {
 
 constexpr int kRowLanes = 8, kRowsPerLane = 4;
-constexpr int kRowScanRows = kBlock / kRowLanes * kRowsPerLane, kRowScanParts = kTileRows / kRowScanRows;
+template <int kLanes>
+constexpr int kBlockRows = kBlock / kLanes * kRowsPerLane;
 
-// What one lane holds after its block has multiplied kRowScanRows rows by kQueries queries.
+// What one lane holds after its block has multiplied its rows by kQueries queries.
 template <class Operands, int kQueries>
 struct RowProducts {
   int first_query, row;
-  RowTerms terms;  // `never_survives` in the lanes that hold no row
+  typename Operands::Terms terms;  // of a row that never survives, in the lanes that hold none
   typename Operands::Word products[kQueries];
 };
 
 // Blocks that read the same rows are neighbours, so all but one find them in the cache. place(part, i) is the i-th of
-// the kRowScanRows rows in the blocks' part-th share.
-template <class Operands, int kQueries, class Place>
+// the rows in the blocks' part-th share.
+template <class Operands, int kQueries, int kLanes, class Place>
 SS_DEVICE RowProducts<Operands, kQueries> multiply_rows(const Batch& batch, const Segment& segment, Place place) {
   using Word = typename Operands::Word;
-  const int groups = (batch.count + kQueries - 1) / kQueries, member = threadIdx.x % kRowLanes;
-  const int row = place(blockIdx.x / groups, threadIdx.x / kRowLanes * kRowsPerLane + member % kRowsPerLane);
-  RowProducts<Operands, kQueries> own{int(blockIdx.x % groups) * kQueries, row, never_survives(), {}};
+  using Chunk = Four<typename Operands::Stored>;
+  using Square = typename Operands::Square;
+  const int groups = (batch.count + kQueries - 1) / kQueries, member = threadIdx.x % kLanes;
+  const int row = place(blockIdx.x / groups, threadIdx.x / kLanes * kRowsPerLane + member % kRowsPerLane);
+  RowProducts<Operands, kQueries> own{
+      int(blockIdx.x % groups) * kQueries, row, Operands::terms(batch, segment, row, never_survives(), {}), {}};
   const bool admitted = segment.admits(row);
   if (!ballot(admitted)) return own;
   const RowTerms stored = Operands::stored_terms(segment, row);
@@ -36,35 +41,35 @@ SS_DEVICE RowProducts<Operands, kQueries> multiply_rows(const Batch& batch, cons
   SS_UNROLL for (int r = 0; r < kRowsPerLane; ++r) {
     rows[r] = Operands::row(segment, shuffle(admitted ? row : 0, lane() - member + r));
   }
-  const Four<Word>* queries[kQueries];
+  const Chunk* queries[kQueries];
   SS_UNROLL for (int i = 0; i < kQueries; ++i) queries[i] =
       Operands::query(batch, lesser(own.first_query + i, batch.count - 1));
 
   Word sums[kQueries][kRowsPerLane] = {};
-  float squares[kRowsPerLane] = {};
+  Square squares[kRowsPerLane] = {};
   const int chunks = Operands::chunks(batch);
-  SS_UNROLL_BY(2) for (int chunk = member; chunk < chunks; chunk += kRowLanes) {
-    Four<Word> x[kRowsPerLane];
-    SS_UNROLL for (int r = 0; r < kRowsPerLane; ++r) x[r] = Operands::load(segment, rows[r], chunk);
+  SS_UNROLL_BY(2) for (int chunk = member; chunk < chunks; chunk += kLanes) {
+    Chunk x[kRowsPerLane];
+    Operands::load_each(segment, rows, chunk, true, x);
     SS_UNROLL for (int r = 0; r < kRowsPerLane; ++r) squares[r] = Operands::add_square(squares[r], x[r]);
     SS_UNROLL for (int i = 0; i < kQueries; ++i) {
-      const Four<Word> q = queries[i][chunk];
+      const Chunk q = queries[i][chunk];
       SS_UNROLL for (int r = 0; r < kRowsPerLane; ++r) {
         SS_UNROLL for (int w = 0; w < 4; ++w) sums[i][r] = Operands::add(sums[i][r], q.v[w], x[r].v[w]);
       }
     }
   }
 
-  float own_square = 0;
+  Square own_square{};
   SS_UNROLL for (int r = 0; r < kRowsPerLane; ++r) {
-    const float square = Operands::template total_square<kRowLanes>(squares[r]);
+    const Square square = Operands::template total_square<kLanes>(squares[r]);
     if (r == member) own_square = square;
     SS_UNROLL for (int i = 0; i < kQueries; ++i) {
-      const Word sum = lane_sum<kRowLanes>(sums[i][r]);
+      const Word sum = lane_sum<kLanes>(sums[i][r]);
       if (r == member) own.products[i] = sum;
     }
   }
-  if (member < kRowsPerLane) own.terms = Operands::terms(batch, stored, own_square);
+  if (member < kRowsPerLane) own.terms = Operands::terms(batch, segment, row, stored, own_square);
   return own;
 }
 
@@ -90,26 +95,29 @@ SS_DEVICE int nth_admitted(const Segment& segment, int first_row, int n) {
   return row;
 }
 
-template <class Operands, int kQueries>
+template <class Operands, int kQueries, int kLanes>
 __global__ void __launch_bounds__(kBlock) row_scan_kernel(Chain chain, Batch batch, Segment segment, Stage stage) {
   chain.wait();
-  const auto own = multiply_rows<Operands, kQueries>(batch, segment, [&](int part, int i) {
-    return nth_admitted(segment, stage.first_row(part / kRowScanParts), part % kRowScanParts * kRowScanRows + i);
+  constexpr int kParts = kTileRows / kBlockRows<kLanes>;
+  const auto own = multiply_rows<Operands, kQueries, kLanes>(batch, segment, [&](int part, int i) {
+    return nth_admitted(segment, stage.first_row(part / kParts), part % kParts * kBlockRows<kLanes> + i);
   });
-  if (own.terms.constant == -kInfinity) return;
+  const bool holds = own.terms.constant != -kInfinity;
+  if (Operands::kSelectsByWave ? !ballot(holds) : !holds) return;
   Operands::template select<kQueries, 1>(
-      batch, [&](int i) { return own.first_query + i; }, [&](int) { return own.row; }, [&](int) { return own.terms; },
-      [&](int i, int) { return own.products[i]; });
+      batch, segment, [&](int i) { return own.first_query + i; }, [&](int) { return own.row; },
+      [&](int) { return own.terms; }, [&](int i, int) { return own.products[i]; });
 }
 
 constexpr int kRowScanQueries = 4;  // for a block, unless there is only one
 
-template <class Operands>
+template <class Operands, int kLanes>
 void row_scan(const ScanWork& work) {
-  launch_chained(work.call,
-                 work.batch.count == 1 ? row_scan_kernel<Operands, 1> : row_scan_kernel<Operands, kRowScanQueries>,
-                 int64_t(work.stage.tiles) * kRowScanParts * ceil_div(work.batch.count, kRowScanQueries), kBlock, 0,
-                 work.batch, work.segment, work.stage);
+  launch_chained(
+      work.call,
+      work.batch.count == 1 ? row_scan_kernel<Operands, 1, kLanes> : row_scan_kernel<Operands, kRowScanQueries, kLanes>,
+      ceil_div(work.rows(), kBlockRows<kLanes>) * ceil_div(work.batch.count, kRowScanQueries), kBlock, 0, work.batch,
+      work.segment, work.stage);
 }
 
 }  // namespace simsearch::gpu

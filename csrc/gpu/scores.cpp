@@ -10,30 +10,36 @@ namespace {
 
 constexpr int64_t kWantedCandidates = 8192;
 
-// A stage's estimates go on to the caller's matrix, which has `rows` columns.
+// Estimates go to the caller's matrix, which has `rows` columns. If that is on the host, they wait in the candidates'
+// place, a stage at a time.
 class MatrixCollector final : public Collector {
  public:
-  MatrixCollector(Sweep& sweep, float* out, int64_t rows) : sweep_(sweep), out_(out), rows_(rows) {}
+  MatrixCollector(Sweep& sweep, float* out, int64_t rows)
+      : sweep_(sweep), out_(out), rows_(rows), direct_(sweep.search.queries.on_device) {}
 
   bool wants_order() const override { return true; }
 
-  int plan(const Part&, const Stage& stage) override {
-    sweep_.batch.matrix_first = stage.begin * kTileRows;
-    return int(lesser<int64_t>(sweep_.batch.matrix_pitch() / kTileRows, stage.all_tiles - stage.begin));
+  int plan(const Part& part, const Stage& stage) override {
+    Batch& batch = sweep_.batch;
+    if (direct_) return batch.matrix = {out_ + part.segment.first_slot, rows_, 0}, stage.all_tiles;
+    batch.matrix = {reinterpret_cast<float*>(batch.candidates), 2 * int64_t(batch.capacity), stage.begin * kTileRows};
+    return int(lesser<int64_t>(batch.matrix.pitch / kTileRows, stage.all_tiles - stage.begin));
   }
 
   void collect(const Part& part, const Stage& stage) override {
     const Batch& batch = sweep_.batch;
-    const int first = batch.matrix_first, rows = lesser(stage.tiles * kTileRows, part.segment.count - first);
+    const int first = batch.matrix.first, rows = lesser(stage.tiles * kTileRows, part.segment.count - first);
     mend_matrix(sweep_.call, batch, part.segment, rows);
-    copy_lines(out_ + part.segment.first_slot + first, rows_ * sizeof(float), batch.candidates,
-               batch.matrix_pitch() * sizeof(float), rows * sizeof(float), batch.count, sweep_.call.stream);
+    if (direct_) return;
+    copy_lines(out_ + part.segment.first_slot + first, rows_ * sizeof(float), batch.matrix.scores,
+               batch.matrix.pitch * sizeof(float), rows * sizeof(float), batch.count, sweep_.call.stream);
   }
 
  private:
   Sweep& sweep_;
   float* out_;
   int64_t rows_;
+  bool direct_;
 };
 
 }  // namespace
@@ -41,7 +47,7 @@ class MatrixCollector final : public Collector {
 void similarity(const Search& search, float* out) {
   Trace trace("simsearch.similarity");
   const int64_t rows = search.corpus.count;
-  for_each_batch(search, Goal::matrix, kWantedCandidates, false, -kInfinity, [&](int64_t first, Sweep& sweep) {
+  for_each_batch(search, Goal::matrix, kWantedCandidates, Way::floats, -kInfinity, [&](int64_t first, Sweep& sweep) {
     MatrixCollector collector(sweep, out + first * rows, rows);
     sweep.run(collector);
   });
@@ -52,7 +58,7 @@ void score_slots(const Search& search, const SlotsToScore& wanted, float* out) {
   Trace trace("simsearch.score");
   const Part whole{search.resident.segment, {nullptr, 0, search.corpus.count}, search.corpus.count};
   const int64_t room = lesser(wanted.each, kWantedCandidates);
-  for_each_batch(search, Goal::range, room, false, -kInfinity, [&](int64_t first, Sweep& sweep) {
+  for_each_batch(search, Goal::range, room, Way::floats, -kInfinity, [&](int64_t first, Sweep& sweep) {
     for (int64_t done = 0; done < wanted.each; done += sweep.batch.capacity) {
       const uint32_t width = uint32_t(lesser<int64_t>(sweep.batch.capacity, wanted.each - done));
       HostCandidates given(search.call, sweep.batch, width);

@@ -21,8 +21,11 @@ struct Search {
   const Resident& resident;
   Operand queries;  // the results go to the same side
   const Kernel& kernel;
+  bool any_scan;  // no kernel was named, so another scan may stand in for this one from the start
 
-  bool scans_sketch() const { return kernel.sketch && corpus.dim <= kMaxSketchDim; }
+  Way own_way() const {
+    return kernel.sketch && corpus.dim <= kMaxSketchDim ? Way::sketch : kernel.rounds ? Way::rounded : Way::floats;
+  }
 };
 
 // `make_results` is called once, while the device is busy: a framework takes as long to allocate as to launch.

@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(kBlock) seed_kernel(Chain chain, Batch batch, 
   const int spacing = greater(kRowsPerLane, segment.count / (blocks * (kBlock / kRowLanes)));
   const int groups = (batch.count + kQueries - 1) / kQueries;
   const Cutoffs<kQueries> terms(batch, [&](int i) { return int(blockIdx.x) % groups * kQueries + i; });
-  const auto own = multiply_rows<Operands, kQueries>(batch, segment, [&](int block, int i) {
+  const auto own = multiply_rows<Operands, kQueries, kRowLanes>(batch, segment, [&](int block, int i) {
     return (i / kRowsPerLane * blocks + block) * spacing + i % kRowsPerLane;
   });
   const int wave = threadIdx.x / kWave;
@@ -103,7 +103,7 @@ int seed_thresholds(Call& call, const Batch& batch, const Segment& segment, bool
     using Reader = decltype(reader);
     (sketch ? seed<CodeOperands, Reader> : seed<FloatOperands<Reader>, Reader>)(call, batch, segment, blocks);
   });
-  return lesser(segment.count, blocks * kRowScanRows);
+  return lesser(segment.count, blocks * kBlockRows<kRowLanes>);
 }
 
 }  // namespace simsearch::gpu

@@ -21,6 +21,25 @@ struct Cutoffs {
   }
 };
 
+// By a whole wave: whether all of these queries have been given up.
+template <int kQueries>
+SS_DEVICE bool all_given_up(const Batch& batch, int first) {
+  bool open = false;
+  SS_UNROLL for (int i = 0; i < kQueries; i += kWave) open |=
+      !batch.states[lesser(first + (i + lane()) % kQueries, batch.count - 1)].overflow;
+  return !ballot(open);
+}
+
+// Those of a query's survivors, which have a bit for each row(j), that its own filter admits.
+template <class Row>
+SS_DEVICE uint32_t own_admitted(const Batch& batch, int query, uint32_t survivors, Row row) {
+  for (uint32_t left = batch.own ? survivors : 0; left; left &= left - 1) {
+    const int j = __ffsll(static_cast<long long>(left)) - 1;
+    if (!batch.own_admits(lesser(query, batch.count - 1), row(j))) survivors ^= 1u << j;
+  }
+  return survivors;
+}
+
 // Makes candidates of one thread's survivors, which have a bit for each row(j). upper(i, j) is their bound.
 template <int kRows, int kQueries, class Query, class Row, class Upper>
 SS_DEVICE void append(const Batch& batch, uint32_t (&survivors)[kQueries], Query query, Row row, Upper upper) {
@@ -58,22 +77,22 @@ SS_DEVICE void select(const Batch& batch, Query query, Row row, Terms terms, Pro
   uint32_t survivors[kQueries] = {};
   SS_UNROLL for (int i = 0; i < kQueries; ++i) {
     SS_UNROLL for (int j = 0; j < kRows; ++j) survivors[i] |= uint32_t(!(upper[i][j] < cutoffs.values[i])) << j;
-    for (uint32_t left = batch.own ? survivors[i] : 0; left; left &= left - 1) {
-      const int j = __ffsll(static_cast<long long>(left)) - 1;
-      if (!batch.own_admits(lesser(query(i), batch.count - 1), row(j))) survivors[i] ^= 1u << j;
-    }
+    survivors[i] = own_admitted(batch, query(i), survivors[i], row);
   }
   append<kRows>(batch, survivors, query, row, [&](int i, int j) { return upper[i][j]; });
 }
 
-// The same for a float32 scan, whose products may be NaN even in a row that is left out, and which also serves
-// `similarity`.
+// The same for products that may be NaN, even in a row that is left out.
+template <int kQueries, int kRows, class Query, class Row, class Terms, class Product>
+SS_DEVICE void select_finite(const Batch& batch, Query query, Row row, Terms terms, Product product) {
+  select<kQueries, kRows>(batch, query, row, terms,
+                          [&](int i, int j) { return terms(j).constant == 0 ? product(i, j) : 0.0f; });
+}
+
+// The same for a float32 scan, which also serves `similarity`.
 template <int kQueries, int kRows, class Query, class Row, class Terms, class Product>
 SS_DEVICE void select_floats(const Batch& batch, Query query, Row row, Terms terms, Product product) {
-  if (batch.goal != Goal::matrix) {
-    const auto finite = [&](int i, int j) { return terms(j).constant == 0 ? product(i, j) : 0.0f; };
-    return select<kQueries, kRows>(batch, query, row, terms, finite);
-  }
+  if (batch.goal != Goal::matrix) return select_finite<kQueries, kRows>(batch, query, row, terms, product);
   SS_UNROLL for (int i = 0; i < kQueries; ++i) {
     if (query(i) >= batch.count) continue;
     const QueryTerms q = batch.states[query(i)].terms;

@@ -73,25 +73,54 @@ __global__ void __launch_bounds__(kBlock)
   });
 }
 
+// A query has a block, or among many a wave. One wave does most of the work.
+template <bool kByWave>
 __global__ void __launch_bounds__(kBlock) prepare_kernel(Chain chain, Batch batch, Rows queries, const uint32_t* picks,
-                                                         const float* centre, float threshold, Trust trust) {
+                                                         Way way, const float* centre, float threshold, Trust trust) {
   chain.wait();
-  const int query = blockIdx.x, dim = int(batch.dim);
+  const int threads = kByWave ? kWave : kBlock, thread = threadIdx.x % threads, dim = int(batch.dim);
+  const int query = blockIdx.x * (kBlock / threads) + threadIdx.x / threads;
+  if (query >= batch.count) return;
+  const auto sync = [] { kByWave ? sync_wave() : __syncthreads(); };
   const char* source = queries.row(picks ? picks[query] : query);
   float* values = batch.values + query * batch.pitch;
   float* scaled = batch.scaled + query * batch.pitch;
-  for (int j = threadIdx.x; j < batch.pitch; j += blockDim.x)
-    values[j] = j < dim ? AnyReader::one(queries, source, j) : 0;
-  __syncthreads();
-  const auto value = [&](int j) { return values[j]; };
-  const double square = canonical_sums(Metric::dot, dim, value, value).square,
-               scale = query_scale(batch.metric, square);
-  for (int j = threadIdx.x; j < batch.pitch; j += blockDim.x) scaled[j] = float(values[j] * scale);
-  __syncthreads();
-  if (threadIdx.x >= kWave) return;
+  AnyReader::typed(queries, [&](auto reader) {
+    constexpr int kInFlight = 8;
+    for (int first = thread; first < batch.pitch && !batch.in_place; first += kInFlight * threads) {
+      float some[kInFlight];
+      const auto at = [&](int i) { return first + i * threads; };
+      SS_UNROLL for (int i = 0; i < kInFlight; ++i) some[i] = at(i) < dim ? reader.one(queries, source, at(i)) : 0;
+      SS_UNROLL for (int i = 0; i < kInFlight; ++i) {
+        if (at(i) < batch.pitch) values[at(i)] = some[i];
+      }
+    }
+  });
+  sync();
+  int signs = 0;
+  const auto value = [&](int j) { return signs |= bit_cast<int>(values[j]), values[j]; };
+  const double square = canonical_sums(Metric::dot, dim, value, value).square;
+  const double scale = query_scale(batch.metric, square);
+  if (way != Way::exact) {
+    SS_UNROLL_BY(4) for (int j = thread; j < batch.pitch; j += threads) scaled[j] = float(values[j] * scale);
+    sync();
+  }
+  if (thread >= kWave) return;
 
+  const bool has_minus = ballot(signs < 0);
   QueryTerms terms;
-  if (centre) {
+  if (way == Way::exact) {
+    terms = without_bound(batch.metric, square);
+    terms.norm = sqrt(square);
+  } else if (way == Way::rounded) {
+    double moved = 0;
+    SS_UNROLL_BY(4) for (int j = thread; j < dim; j += kWave) {
+      const float exact = scaled[j], error = exact - (scaled[j] = rounded(exact));
+      moved = fma(double(error), double(error), moved);
+    }
+    moved = lane_sum(moved);
+    terms = rounded_query_terms(batch.metric, square, moved > 0 ? sqrt(moved / square) / scale : 0, dim, trust);
+  } else if (way == Way::sketch) {
     const auto chunks_of = [](const float* x) {
       return [x](int c) { return reinterpret_cast<const Four<float>*>(x)[c]; };
     };
@@ -101,12 +130,13 @@ __global__ void __launch_bounds__(kBlock) prepare_kernel(Chain chain, Batch batc
   } else {
     terms = float_query_terms(batch.metric, square, dim, trust);
   }
-  if (threadIdx.x != 0) return;
+  if (thread != 0) return;
   // A bad query, and in a top-k search a zero one, keep nothing. The host deals with both.
   const bool usable = is_usable(queries, source, square);
   if (!usable) terms = {{}, QueryTerms::zero, 0};
   if (!usable || (batch.goal == Goal::best && terms.kind == QueryTerms::zero)) threshold = kInfinity;
-  batch.states[query] = {terms, usable ? square : double(kInfinity), kNoRow, threshold, -kInfinity, 0, 0, 0};
+  batch.states[query] = {
+      terms, usable ? square : double(kInfinity), scale, kNoRow, INT64_MAX, threshold, -kInfinity, 0, 0, 0, has_minus};
   batch.factors[query] = terms.factors;
   if (batch.head.arrivals) batch.head.arrivals[query] = 0;
   batch.cutoffs[query] = cutoff(batch.metric, terms, threshold);
@@ -115,12 +145,14 @@ __global__ void __launch_bounds__(kBlock) prepare_kernel(Chain chain, Batch batc
 
 }  // namespace
 
-void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const uint32_t* picks, const float* centre,
-                     float threshold, Trust trust) {
+void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const uint32_t* picks, Way way,
+                     const float* centre, float threshold, Trust trust) {
   Trace trace("prepare");
-  // One wave of a block does most of the work, so many queries are better served by more blocks at once.
-  const int threads = batch.count > 4 * call.workspace.info.multiprocessors ? kBlock / 2 : kBlock;
-  launch_chained(call, prepare_kernel, batch.count, threads, 0, batch, queries, picks, centre, threshold, trust);
+  const DeviceInfo& card = call.workspace.info;
+  const bool by_wave = batch.count > 16 * card.multiprocessors;
+  launch_chained(call, by_wave ? prepare_kernel<true> : prepare_kernel<false>,
+                 ceil_div(batch.count, by_wave ? kBlock / card.wave : 1), kBlock, 0, batch, queries, picks, way, centre,
+                 threshold, trust);
 }
 
 void sketch_segment(Call& call, Metric metric, const Segment& segment, const float* centre, const DeviceSketch& to,

@@ -42,7 +42,7 @@ int64_t Source::part_rows(bool sketch) const {
   if (streams(sketch)) most = lesser(workspace.incoming_bytes(), kMaxStreamedBytes) / (streamed_bytes(sketch) + 9);
   const bool ready_made = streams(sketch) ? bool(corpus_.sketch) : resident_.sketch && !picks_rows(sketch);
   if (sketch && !ready_made) most = lesser(most, workspace.sketch_bytes() / sketch_row_bytes(corpus_.dim));
-  const int64_t rows = picks_rows(sketch) ? filter_.passing : corpus_.count;
+  const int64_t rows = all_rows(sketch);
   // A scan reads the queries' own masks most quickly where its tiles start on theirs.
   if (own_ && most >= kTileRows) return lesser(rows, most - most % kTileRows);
   return ceil_div(rows, ceil_div(rows, greater<int64_t>(most, 1)));
@@ -114,7 +114,7 @@ void Source::add_sketch(Segment& segment) {
 
 void Source::for_each_part(bool sketch, const std::function<void(const Part&)>& use) {
   const bool picked = picks_rows(sketch);
-  const int64_t most = part_rows(sketch), rows = picked ? filter_.passing : corpus_.count;
+  const int64_t most = part_rows(sketch), rows = all_rows(sketch);
   const FilterCache::Entry* filter = filter_.mask && !(picked && streams(sketch)) ? &send_filter(picked) : nullptr;
   const auto give = [&](Part part, int64_t first) {
     part.last = first + most >= rows;

@@ -22,6 +22,7 @@ class Source {
 
   // The most rows that a part has.
   int64_t part_rows(bool sketch) const;
+  bool is_one_part(bool sketch) const { return part_rows(sketch) >= all_rows(sketch); }
 
   // With `sketch`, the parts have codes, and may lack vectors.
   void for_each_part(bool sketch, const std::function<void(const Part&)>& use);
@@ -30,6 +31,7 @@ class Source {
   bool streams(bool sketch) const { return !(resident_.vectors.data || (sketch && resident_.sketch)); }
   // Whether the parts hold only the rows that pass. Otherwise they hold every slot, and have a mask.
   bool picks_rows(bool sketch) const { return filter_.mask && (streams(sketch) ? !by_slot_ : narrow_); }
+  int64_t all_rows(bool sketch) const { return picks_rows(sketch) ? filter_.passing : corpus_.count; }
   int64_t streamed_bytes(bool sketch) const;
   const FilterCache::Entry& send_filter(bool listed);
   Part resident_part(int64_t first, int64_t rows, const FilterCache::Entry* filter) const;

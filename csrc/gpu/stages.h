@@ -16,8 +16,18 @@ inline double row_time(double bytes, int queries) { return bytes * greater(1.0, 
 // The kernels of larger batches fill the card, and lose more than they gain by blocks that start early (chain.h).
 constexpr int kMostChainedQueries = 256;
 
+// Of a first stage, for a small k. Few queries get more, since they cost only launches.
+double usual_first_rows(int queries);
+
 // The candidates that a query should have room for.
-int64_t wanted_candidates(int64_t k, bool grouped);
+int64_t wanted_candidates(int64_t k, int64_t dim, Way way, bool grouped, bool guesses);
+
+// Far more candidates than outlast a merge where the bound prunes, even if some tiles are nothing but near copies.
+double unusual_candidates(const Batch& batch);
+
+// A threshold is guessed from a scattered `share` of the rows, as the merit of their hit of this rank. Rarely do fewer
+// than k of all the rows reach it, even if one tile has nothing but hits.
+int64_t guessed_rank(int64_t k, double share);
 
 // The most tiles that cannot overflow a query's room, even if every row survives.
 int tiles_that_fit(const Batch& batch, const Part& part, int tiles_left);

@@ -9,10 +9,10 @@ namespace simsearch::gpu {
 
 // sketch.cu
 
-// Reads the queries (`picks` chooses among them), and readies them for a scan of the sketch about `centre` or, where
-// that is null, for a float32 scan. `threshold` is the merit they start with.
-void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const uint32_t* picks, const float* centre,
-                     float threshold, Trust trust);
+// Reads the queries (`picks` chooses among them), and readies them for a scan. Only that of the sketch has a `centre`.
+// `threshold` is the merit they start with.
+void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const uint32_t* picks, Way way,
+                     const float* centre, float threshold, Trust trust);
 
 // `centre` is padded with zeros to code_pitch(dim). A row that is not usable always survives, and lowers *bad_row to
 // its id where that is given.
@@ -62,23 +62,19 @@ void run_programs(Call& call, const Step* const* programs, int count, const int6
 // this `share` of the rows seen. Those that fall short stay, so the share affects only speed. `blunt` candidates,
 // which have only a head's bound, are ranked less surely, so more of them reach it.
 void set_bars(Call& call, const Batch& batch, const Segment& segment, double share, bool blunt);
-// Where the sorted best k go: row picks[i] of the results, or row i.
-struct Answers {
-  const uint32_t* picks;
-  float* scores;
-  int64_t* ids;
-  Outcome* outcomes;
-};
-
-// Moves the rescored candidates into the best k, raises the cutoffs, and drops the candidates that are beaten. Given
+// Moves the rescored candidates among the hits, raises the cutoffs, and drops the candidates that are beaten. Given
 // `answers`, it goes on to write them.
-void merge(Call& call, Batch& batch, const Segment& segment, const Answers& answers = {});
+void merge(Call& call, Batch& batch, const Segment& segment, const Outlook& outlook, const Answers& answers = {});
 // Raises the thresholds by the most promising candidates, which it rescores on the side. It keeps those that still
 // survive, or for a sample's leaders none.
 void take_thresholds(Call& call, const Batch& batch, const Segment& segment, bool blunt, bool keep);
-void report_outcomes(Call& call, const Batch& batch, Outcome* outcomes);
+void report_outcomes(Call& call, const Batch& batch, const Report& report);
 // Keeps only the rescored candidates that reach the threshold.
 void keep_in_range(Call& call, const Batch& batch);
+
+// sort.cu, for `merge` to call
+
+void sort_best(Call& call, Batch& batch, const Answers& answers);
 
 // groups.cu, for `set_bars` and `merge` to call
 

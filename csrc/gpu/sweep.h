@@ -23,9 +23,9 @@ class Collector {
 
 class Sweep {
  public:
-  // Places a batch in the workspace, and prepares it for a scan of the sketch or in float32. Queries that are picked
-  // are being tried again, and do without the head.
-  Sweep(const Search& search, Source& source, const BatchShape& shape, const BatchQueries& queries, bool sketch,
+  // Places a batch in the workspace, and prepares it. Queries that are picked are being tried again, and do without the
+  // head.
+  Sweep(const Search& search, Source& source, const BatchShape& shape, const BatchQueries& queries, Way way,
         float threshold);
 
   void run(Collector& collector);
@@ -41,10 +41,12 @@ class Sweep {
   const Search& search;
   Call& call;
   Batch batch;
-  const bool sketch;
+  const Way way;
   HeadUse head_use;
 
  private:
+  bool scans_sketch() const { return way == Way::sketch; }
+  ScanFunction scan_of_way() const;
   void scan(const Segment& segment, Stage stage, bool by_head);
   // Projects the queries on it, the first time.
   const DeviceHead& head();
@@ -55,7 +57,7 @@ class Sweep {
 };
 
 // For goals other than the best k: calls use(first, sweep) for each batch of queries, and checks what it met.
-void for_each_batch(const Search& search, Goal goal, int64_t wanted, bool sketch, float threshold,
+void for_each_batch(const Search& search, Goal goal, int64_t wanted, Way way, float threshold,
                     const std::function<void(int64_t first, Sweep&)>& use);
 
 }  // namespace simsearch::gpu

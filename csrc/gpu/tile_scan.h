@@ -1,77 +1,163 @@
-// The scan for many queries without matrix instructions: 128 queries by 128 rows in shared memory, 8 by 8 sums in each
-// thread's registers, and the next slice loaded while this one is multiplied.
+// The scan for many queries without matrix instructions: a tile of queries and one of rows in shared memory, up to 8 by
+// 8 sums in each thread's registers, and the next slice loaded while this one is multiplied.
 #pragma once
 
 #include "row_scan.h"
 
 namespace simsearch::gpu {
 
-constexpr int kTileSide = 128;
+// A slice has kChunks x 4 words of each row and query. A thread has kOwnQueries x kOwnRows sums.
+template <int kQueries_, int kRows_, int kChunks_, int kOwnRows_ = 8>
+struct TileShape {
+  static constexpr int kQueries = kQueries_, kRows = kRows_, kChunks = kChunks_, kOwnRows = kOwnRows_;
+  static constexpr int kAcross = kRows / kOwnRows, kDown = kBlock / kAcross, kOwnQueries = kQueries / kDown;
+};
 
-template <class Operands>
+// For few queries, for many, and for few rows. Where rows are few, only the exact scan is ever quickest.
+template <class Word>
+struct Tiles {
+  using Flat = TileShape<32, 256, 4>;
+  using Square = TileShape<128, 128, 2>;
+  using Tall = Square;
+};
+
+template <>
+struct Tiles<double> {
+  using Flat = TileShape<32, 256, 2>;
+  using Square = TileShape<64, 128, 2>;
+  using Tall = TileShape<256, 16, 2, 4>;
+};
+
+// The rows or the queries of two slices. They are transposed, and padded so that the threads of one store to different
+// banks.
+template <class Word, int kCount, int kChunks>
+struct TileSide {
+  static constexpr int kRun = 16 / sizeof(Word);  // read at once
+  static constexpr int kLines = kBlock / kChunks, kPasses = (kCount + kLines - 1) / kLines;
+
+  struct alignas(16) Run {
+    Word v[kRun];
+  } runs[2][4 * kChunks][kCount / kRun + 1];
+
+  // kChunks threads load each.
+  static SS_DEVICE int loaded(int pass) { return pass * kLines + threadIdx.x / kChunks; }
+  static SS_DEVICE bool loads() { return kCount >= kLines || loaded(0) < kCount; }
+
+  template <class Stored>
+  SS_DEVICE void put(int side, const Four<Stored> (&chunks)[kPasses]) {
+    if (!loads()) return;
+    SS_UNROLL for (int i = 0; i < 4 * kPasses; ++i) {
+      const int at = loaded(i / 4);
+      runs[side][4 * (threadIdx.x % kChunks) + i % 4][at / kRun].v[at % kRun] = chunks[i / 4].v[i % 4];
+    }
+  }
+
+  // The i-th of a thread's own, where kSharers threads take turns with runs.
+  template <int kSharers>
+  static SS_DEVICE int owned(int sharer, int i) {
+    return (i / kRun * kSharers + sharer) * kRun + i % kRun;
+  }
+
+  template <int kSharers>
+  SS_DEVICE void get(int side, int w, int sharer, Word (&own)[kCount / kSharers]) const {
+    SS_UNROLL for (int r = 0; r < kCount / kSharers / kRun; ++r) {
+      const Run run = runs[side][w][r * kSharers + sharer];
+      SS_UNROLL for (int i = 0; i < kRun; ++i) own[r * kRun + i] = run.v[i];
+    }
+  }
+};
+
+template <class Operands, class Tile>
 __global__ void __launch_bounds__(kBlock, 2) tile_scan_kernel(Batch batch, Segment segment, Stage stage) {
   using Word = typename Operands::Word;
-  constexpr int kParts = kTileRows / kTileSide, kSlice = 8;  // words
-  // Transposed, and padded so that the two threads of a row store to different banks.
-  __shared__ Four<Word> query_tile[2][kSlice][kTileSide / 4 + 1], row_tile[2][kSlice][kTileSide / 4 + 1];
-  __shared__ RowTerms terms[kTileSide];
+  using Chunk = Four<typename Operands::Stored>;
+  using QuerySide = TileSide<Word, Tile::kQueries, Tile::kChunks>;
+  using RowSide = TileSide<Word, Tile::kRows, Tile::kChunks>;
+  __shared__ QuerySide query_tile;
+  __shared__ RowSide row_tile;
+  __shared__ typename Operands::Terms terms[Tile::kRows];
 
-  const int groups = int(ceil_div(batch.count, kTileSide));
-  const int first_query = blockIdx.x % groups * kTileSide, part = blockIdx.x / groups;
-  const int first_row = stage.first_row(part / kParts) + part % kParts * kTileSide;
+  constexpr int kParts = kTileRows / Tile::kRows;
+  const int groups = int(ceil_div(batch.count, Tile::kQueries));
+  const int first_query = blockIdx.x % groups * Tile::kQueries, part = blockIdx.x / groups;
+  const int first_row = stage.first_row(part / kParts) + part % kParts * Tile::kRows;
   if (first_row >= segment.count) return;
 
-  // Two threads load each row and each query.
-  const int line = threadIdx.x / 2, half = threadIdx.x % 2, chunks = Operands::chunks(batch);
-  const char* row = Operands::row(segment, lesser(first_row + line, segment.count - 1));
-  const Four<Word>* query = Operands::query(batch, lesser(first_query + line, batch.count - 1));
-  Four<Word> x, q;
+  const int member = threadIdx.x % Tile::kChunks, chunks = Operands::chunks(batch);
+  const char* rows[RowSide::kPasses];
+  const Chunk* queries[QuerySide::kPasses];
+  SS_UNROLL for (int p = 0; p < RowSide::kPasses; ++p) rows[p] =
+      Operands::row(segment, lesser(first_row + RowSide::loaded(p), segment.count - 1));
+  SS_UNROLL for (int p = 0; p < QuerySide::kPasses; ++p) queries[p] =
+      Operands::query(batch, lesser(first_query + QuerySide::loaded(p), batch.count - 1));
+  Chunk x[RowSide::kPasses], q[QuerySide::kPasses];
   const auto fetch = [&](int chunk) {
-    x = chunk < chunks ? Operands::load(segment, row, chunk) : Four<Word>{};
-    q = chunk < chunks ? query[chunk] : Four<Word>{};
+    SS_UNROLL for (int p = 0; p < QuerySide::kPasses; ++p) q[p] =
+        chunk < chunks && QuerySide::loads() ? queries[p][chunk] : Chunk{};
+    Operands::load_each(segment, rows, chunk, chunk < chunks && RowSide::loads(), x);
   };
+  fetch(member);
+  if (stage.begin > 0 && all_given_up<Tile::kQueries>(batch, first_query)) return;
 
-  // A thread's eight are two runs of four, half a tile apart.
-  const int across = threadIdx.x % 16, down = threadIdx.x / 16;
-  Word sums[8][8] = {};
-  float square = 0;
-  fetch(half);
-  for (int chunk = 0, side = 0; chunk < chunks; chunk += 2, side ^= 1) {
-    square = Operands::add_square(square, x);
-    SS_UNROLL for (int w = 0; w < 4; ++w) {
-      row_tile[side][4 * half + w][line / 4].v[line % 4] = x.v[w];
-      query_tile[side][4 * half + w][line / 4].v[line % 4] = q.v[w];
-    }
+  // Shared memory serves twice as many lanes at once where neighbours, or neighbours but one, read the same run.
+  constexpr int kAbreast = Tile::kAcross < 8 ? Tile::kAcross : 8, kWarpsAcross = Tile::kAcross / kAbreast;
+  const int warp = threadIdx.x / 32, within = threadIdx.x % 32;
+  const int across = warp % kWarpsAcross * kAbreast + within / 2 % kAbreast;
+  const int down = warp / kWarpsAcross * (32 / kAbreast) + within / (2 * kAbreast) * 2 + within % 2;
+  Word sums[Tile::kOwnQueries][Tile::kOwnRows] = {};
+  typename Operands::Square squares[RowSide::kPasses] = {};
+  for (int chunk = 0, side = 0; chunk < chunks; chunk += Tile::kChunks, side ^= 1) {
+    SS_UNROLL for (int p = 0; p < RowSide::kPasses; ++p) squares[p] = Operands::add_square(squares[p], x[p]);
+    row_tile.put(side, x);
+    query_tile.put(side, q);
     __syncthreads();
-    fetch(chunk + 2 + half);
-    SS_UNROLL for (int w = 0; w < kSlice; ++w) {
-      const Four<Word> a[2] = {query_tile[side][w][down], query_tile[side][w][16 + down]};
-      const Four<Word> b[2] = {row_tile[side][w][across], row_tile[side][w][16 + across]};
-      SS_UNROLL for (int i = 0; i < 8; ++i) {
-        SS_UNROLL for (int j = 0; j < 8; ++j) sums[i][j] =
-            Operands::add(sums[i][j], a[i / 4].v[i % 4], b[j / 4].v[j % 4]);
+    fetch(chunk + Tile::kChunks + member);
+    SS_UNROLL for (int w = 0; w < 4 * Tile::kChunks; ++w) {
+      Word a[Tile::kOwnQueries], b[Tile::kOwnRows];
+      query_tile.template get<Tile::kDown>(side, w, down, a);
+      row_tile.template get<Tile::kAcross>(side, w, across, b);
+      SS_UNROLL for (int i = 0; i < Tile::kOwnQueries; ++i) {
+        SS_UNROLL for (int j = 0; j < Tile::kOwnRows; ++j) sums[i][j] = Operands::add(sums[i][j], a[i], b[j]);
       }
     }
   }
 
-  square = Operands::template total_square<2>(square);
-  if (half == 0) terms[line] = Operands::terms(batch, Operands::stored_terms(segment, first_row + line), square);
+  SS_UNROLL for (int p = 0; p < RowSide::kPasses; ++p) {
+    const auto square = Operands::template total_square<Tile::kChunks>(squares[p]);
+    const int at = RowSide::loaded(p), row = first_row + at;
+    if (member == 0 && RowSide::loads())
+      terms[at] = Operands::terms(batch, segment, row, Operands::stored_terms(segment, row), square);
+  }
   __syncthreads();
-  const auto column = [&](int j) { return j / 4 * 64 + 4 * across + j % 4; };
-  SS_UNROLL for (int i = 0; i < 8; ++i) {
-    Operands::template select<1, 8>(
-        batch, [&](int) { return first_query + i / 4 * 64 + 4 * down + i % 4; },
+  const auto column = [&](int j) { return RowSide::template owned<Tile::kAcross>(across, j); };
+  SS_UNROLL for (int first = 0; first < Tile::kOwnQueries; first += Operands::kSelectedQueries) {
+    Operands::template select<Operands::kSelectedQueries, Tile::kOwnRows>(
+        batch, segment, [&](int i) { return first_query + QuerySide::template owned<Tile::kDown>(down, first + i); },
         [&](int j) { return first_row + column(j); }, [&](int j) { return terms[column(j)]; },
-        [&](int, int j) { return sums[i][j]; });
+        [&](int i, int j) { return sums[first + i][j]; });
   }
 }
 
-// Whichever of the two portable scans suits the number of queries.
+template <class Operands, class Tile>
+void tile_scan(const ScanWork& work) {
+  launch(tile_scan_kernel<Operands, Tile>,
+         ceil_div(work.rows(), Tile::kRows) * ceil_div(work.batch.count, Tile::kQueries), kBlock, work.call.stream,
+         work.batch, work.segment, work.stage);
+}
+
+// Whichever of the portable scans suits the numbers of queries and rows. Tiles must be enough to fill the card.
 template <class Operands>
 void portable_scan(const ScanWork& work) {
-  if (work.batch.count <= 32) return row_scan<Operands>(work);
-  const int64_t blocks = int64_t(work.stage.tiles) * (kTileRows / kTileSide) * ceil_div(work.batch.count, kTileSide);
-  launch(tile_scan_kernel<Operands>, blocks, kBlock, work.call.stream, work.batch, work.segment, work.stage);
+  using Flat = typename Tiles<typename Operands::Word>::Flat;
+  using Square = typename Tiles<typename Operands::Word>::Square;
+  using Tall = typename Tiles<typename Operands::Word>::Tall;
+  const DeviceInfo& card = work.call.workspace.info;
+  const int queries = work.batch.count;
+  if (is_bound_by_latency(card, queries, work.rows(), work.batch.dim)) return row_scan<Operands, 32>(work);
+  const bool fills_card = ceil_div(queries, Square::kQueries) * work.stage.tiles >= card.multiprocessors;
+  if (queries <= (fills_card ? 2 * kRowScanQueries : Flat::kQueries / 2)) return row_scan<Operands, kRowLanes>(work);
+  if (work.segment.count <= 3 * Tall::kRows) return tile_scan<Operands, Tall>(work);
+  queries <= 3 * Square::kQueries / 4 ? tile_scan<Operands, Flat>(work) : tile_scan<Operands, Square>(work);
 }
 
 }  // namespace simsearch::gpu

@@ -1,75 +1,11 @@
-// Top-k search: batches of queries, and a second try for those whose candidates did not fit.
+// Top-k search: batches of queries, and further tries for those whose candidates were too many or too few.
 #include <algorithm>
 
-#include "stages.h"
-#include "sweep.h"
+#include "best_collector.h"
 #include "trace.h"
 
 namespace simsearch::gpu {
 namespace {
-
-// The stages grow geometrically. After each, the most promising candidates are rescored, so the next stage compares
-// with a known threshold and appends only rare survivors.
-class BestCollector final : public Collector {
- public:
-  // A cautious one cannot overflow: no stage has more rows than a query has room for, and each is rescored whole.
-  // It asks where the answers go only once the last scan is under way.
-  BestCollector(Sweep& sweep, bool cautious, std::function<Answers()> answers)
-      : sweep_(sweep), call_(sweep.call), batch_(sweep.batch), cautious_(cautious), answers_(std::move(answers)) {}
-
-  int plan(const Part& part, const Stage& stage) override {
-    if (stage.begin == 0) {
-      // Only within a scattered first part do earlier rows tell what a stage holds. Elsewhere it may beat them all.
-      sampled_ = seen_ == 0 && !sweep_.search.kernel.adjacent_tiles;
-      if (seen_ == 0 && !cautious_) seed(part);
-    }
-    const int left = stage.all_tiles - stage.begin, tiles = tiles_for_best(batch_, part, left, seen_);
-    return cautious_ ? tiles_that_fit(batch_, part, tiles) : tiles;
-  }
-
-  double hit_share(const Part&) const override { return batch_.k / greater<double>(seen_, batch_.k); }
-
-  void collect(const Part& part, const Stage& stage) override {
-    const double rows = double(part.passing) * stage.tiles / stage.all_tiles, earlier = sampled_ ? seen_ : 0;
-    const double crowding = sweep_.head_use.crowding();
-    double share = hit_share(part);
-    seen_ += rows;
-    const bool last = stage.begin + stage.tiles == stage.all_tiles, drain = last || cautious_;
-    const DeviceInfo& card = call_.workspace.info;
-    // With no hits to merge yet, one launch can do for a round of three.
-    const bool one_launch = last && stage.begin == 0 && earlier > 0 && one_block_can_raise(card, batch_);
-    const bool all_at_once = drain && part.segment.vectors.data &&
-                             cheaper_to_rescore_all(card, batch_, crowding * rows, earlier, one_launch ? 1 : 3);
-    if (!all_at_once && one_launch) {
-      take_thresholds(call_, batch_, part.segment, crowding > 1, true);
-      share = hit_share(part);
-    } else if (!all_at_once) {
-      set_bars(call_, batch_, part.segment, rows / (rows + earlier), crowding > 1);
-      sweep_.rescore(part, false);
-      merge(call_, batch_, part.segment);
-      share = hit_share(part);
-    }
-    if (!drain) return;
-    sweep_.sharpen(part, share);
-    sweep_.rescore(part, true);
-    merge(call_, batch_, part.segment, last && part.last ? answers_() : Answers{});
-    if (cautious_) call_.pace(rescoring_nanoseconds(call_, batch_, stage.tiles));
-  }
-
- private:
-  void seed(const Part& part) {
-    // It rescores on the device, and it needs nearly every block to have a row that passes, of a group of its own.
-    if (!part.segment.vectors.data || 32 * part.passing < part.segment.count || batch_.groups.keys) return;
-    seen_ = double(part.passing) / part.segment.count * sweep_.seed(part);
-  }
-
-  Sweep& sweep_;
-  Call& call_;
-  Batch& batch_;
-  bool cautious_, sampled_ = false;
-  std::function<Answers()> answers_;
-  double seen_ = 0;  // rows that passed the filter
-};
 
 class TopKSearch {
  public:
@@ -79,23 +15,37 @@ class TopKSearch {
         make_results_(make_results),
         out_{k, nullptr, nullptr},
         source_(search),
-        zeros_(search.corpus, search.filter, search.own, search.groups) {}
+        zeros_(search.corpus, search.filter, search.own, search.groups),
+        rests_(search.resident.rests && search.any_scan ? *search.resident.rests : own_rests_) {}
 
   int64_t run() {
-    const int64_t count = search_.queries.rows.count, rows = source_.part_rows(search_.scans_sketch());
-    const int64_t wanted = wanted_candidates(out_.k, bool(search_.groups));
-    shape_ = shape_batches(search_, Goal::best, out_.k, wanted, rows);
-    const bool cramped = shape_.capacity < lesser(wanted, rows);
-    for (int64_t first = 0; first < count; first += shape_.queries) {
-      run_batch(first, int(lesser<int64_t>(shape_.queries, count - first)), cramped);
+    const Way first_choice = first_way(search_, out_.k);
+    for (int64_t first = 0, count = search_.queries.rows.count; first < count; first += shape_.queries) {
+      Way way = first_choice;
+      while (may_choose(search_) && way != Way::exact && rest_of(way).take())
+        way = finer_way(search_, way, int(lesser<int64_t>(count, kUsualQueries)), out_.k);
+      const Attempt attempt = shape_for(way);
+      run_batch(first, int(lesser<int64_t>(shape_.queries, count - first)), attempt);
     }
     return longest_;
   }
 
  private:
-  void run_batch(int64_t first, int count, bool cramped) {
+  Rest<1, 5>& rest_of(Way way) { return rests_[int(way)][2 * (search_.queries.rows.count > 4) + (out_.k > 32)]; }
+
+  Attempt shape_for(Way way) {
+    const int64_t rows = source_.part_rows(way == Way::sketch);
+    // Only then is each stage a fair sample, and is it known that k rows pass.
+    const bool guesses =
+        source_.is_one_part(way == Way::sketch) && !search_.kernel.adjacent_tiles && !search_.own && !search_.groups;
+    const int64_t wanted = wanted_candidates(out_.k, search_.corpus.dim, way, bool(search_.groups), guesses);
+    shape_ = shape_batches(search_, Goal::best, out_.k, wanted, rows);
+    const bool cramped = shape_.capacity < lesser(wanted, rows);
+    return {way, cramped, guesses && !cramped};
+  }
+
+  void run_batch(int64_t first, int count, Attempt attempt) {
     const int64_t k = out_.k, staged = search_.queries.on_device ? 0 : count * k;
-    const Pinned<Outcome> outcomes(call_, count);
     const Pinned<uint32_t> failed(call_, count);
     const Pinned<float> scores(call_, staged);
     const Pinned<int64_t> ids(call_, staged);
@@ -104,56 +54,81 @@ class TopKSearch {
       if (!out_.ids) out_ = make_results_();
       return staged ? TopK{k, scores.get(), ids.get()} : TopK{k, out_.scores + first * k, out_.ids + first * k};
     };
-    int failures = 0;
-    int64_t most = 0;  // candidates, of a query that failed
-    // Returns whether it scanned the head.
-    const auto sweep = [&](const BatchShape& shape, const BatchQueries& some, bool sketch, bool cautious) {
+    BatchShape shape = shape_;
+    std::vector<int64_t> zeros;
+    for (BatchQueries some = queries.all();;) {
       Trace trace(some.picks ? "retry" : "batch");
-      Sweep pass(search_, source_, shape, some, sketch, -kInfinity);
-      BestCollector best(pass, cautious,
-                         [&] { return Answers{some.picks, results().scores, results().ids, outcomes.get()}; });
-      pass.run(best);
-      wait_for(call_.stream);
-      check_outcomes(outcomes.get(), some.count, first);
-      pass.head_use.learn(outcomes.get());
-      most = failures = 0;
-      for (int i = 0; i < some.count; ++i) {
-        const int64_t at = some.number(i) - first;
-        if (outcomes[i].zero) answer_zero_query(first + at, {k, results().scores + at * k, results().ids + at * k});
-        if (outcomes[i].overflow) failed[failures++] = uint32_t(at);
-        if (!outcomes[i].overflow) longest_ = greater<int64_t>(longest_, outcomes[i].found);
-        most = greater<int64_t>(most, outcomes[i].overflow);
+      const Outcomes outcomes(call_, some.count);
+      Sweep sweep(search_, source_, shape, some, attempt.way, -kInfinity);
+      BestCollector best(sweep, attempt,
+                         [&] { return Answers{some.picks, results().scores, results().ids, outcomes.report()}; });
+      sweep.run(best);
+      const std::vector<Outcome> unusual = outcomes.take(first);
+      sweep.head_use.learn(unusual);
+      if (int(unusual.size()) < some.count) longest_ = k;
+      int failures = 0;
+      double most = 0;  // candidates, of a query that failed
+      for (const Outcome& outcome : unusual) {
+        const int64_t at = some.number(outcome.query) - first;
+        if (outcome.zero) {
+          zeros.push_back(at);
+        } else if (outcome.overflow || (attempt.guesses && outcome.found < k)) {
+          failed[failures++] = uint32_t(at);
+          most = greater<double>(most, outcome.overflow);
+        } else {
+          longest_ = greater<int64_t>(longest_, outcome.found);
+        }
       }
+      const Way way = attempt.way;
+      attempt = sweep.head_use.in_any_stage() || most == 0 ? Attempt{way} : after(attempt, failures, most);
+      if (way != Way::exact && 2 * some.count > count && (attempt.way != way || 2 * failures <= count))
+        rest_of(way).note(2 * failures <= count);
+      if (!failures) break;
       Counters::instance().retries += failures;
-      return pass.head_use.in_any_stage();
-    };
-
-    if (sweep(shape_, queries.all(), search_.scans_sketch(), cramped) && failures)
-      sweep(shape_for_retry(failures, true), queries.some(failed.get(), failures), true, false);
-    if (failures) {
-      // Rescoring a pair costs about what a float32 scan of 32 does, so past that share the sketch is no help.
-      const bool sketch = search_.scans_sketch() && most * lesser(failures + 1, 32) < search_.filter.passing;
-      sweep(shape_for_retry(failures, sketch), queries.some(failed.get(), failures), sketch, true);
+      shape = shape_for_retry(failures, attempt.way);
+      some = queries.some(failed.get(), failures);
     }
+    if (!zeros.empty()) answer_zero_queries(first, zeros, results());
     std::copy_n(ids.get(), staged, out_.ids + first * k);
     std::copy_n(scores.get(), staged, out_.scores + first * k);
   }
 
+  // For queries that had up to `most` candidates. The last resort is a cautious exact scan, which cannot fail.
+  Attempt after(const Attempt& failed, int queries, double most) const {
+    if (failed.way == Way::exact) return {Way::exact, true};
+    if (!failed.cautious && most <= affordable_candidates(search_, failed.way, queries, out_.k, search_.filter.passing))
+      return {failed.way, true};
+    return {finer_way(search_, failed.way, queries, out_.k)};
+  }
+
   // The queries that are left share the room of the whole batch.
-  BatchShape shape_for_retry(int count, bool sketch) const {
+  BatchShape shape_for_retry(int count, Way way) const {
     BatchShape shape = shape_;
-    const int64_t rows = greater<int64_t>(source_.part_rows(sketch), kTileRows);
+    const int64_t rows = greater<int64_t>(source_.part_rows(way == Way::sketch), kTileRows);
     shape.capacity = uint32_t(lesser(int64_t(shape_.capacity) * shape_.queries / count, rows));
     return shape;
   }
 
-  void answer_zero_query(int64_t query, const TopK& row) {
-    std::vector<float> scores(row.k);
-    std::vector<int64_t> ids(row.k);
-    longest_ = greater(longest_, zeros_.answer(query, {row.k, scores.data(), ids.data()}));
-    copy(row.ids, ids.data(), row.k * sizeof(int64_t), call_.stream);
-    copy(row.scores, scores.data(), row.k * sizeof(float), call_.stream);
-    wait_for(call_.stream);
+  // `places` number them in their batch, which starts at `first` and has these results.
+  void answer_zero_queries(int64_t first, const std::vector<int64_t>& places, const TopK& results) {
+    const int64_t k = results.k, all = places.size(), most = std::clamp<int64_t>((1 << 18) / k, 1, all);
+    const Pinned<float> scores(call_, most * k);
+    const Pinned<int64_t> ids(call_, most * k), rows(call_, most);
+    for (int64_t done = 0; done < all; done += most) {
+      const int64_t count = lesser(most, all - done);
+      for (int64_t i = 0; i < count; ++i) {
+        rows[i] = places[done + i];
+        longest_ = greater(longest_, zeros_.answer(first + rows[i], {k, &scores[i * k], &ids[i * k]}));
+      }
+      const auto scatter = [&](auto* from, auto* to) {
+        scatter_rows(call_, reinterpret_cast<char*>(from), rows.get(), count, k * sizeof *to,
+                     reinterpret_cast<char*>(to));
+      };
+      scatter(scores.get(), results.scores);
+      scatter(ids.get(), results.ids);
+      wait_for(call_.stream);
+      call_.team.poll();
+    }
   }
 
   const Search& search_;
@@ -162,6 +137,8 @@ class TopKSearch {
   TopK out_;
   Source source_;
   ZeroQueries zeros_;
+  WayRests own_rests_;
+  WayRests& rests_;  // of the ways that most of a batch has lately left for a finer one
   BatchShape shape_{};
   int64_t longest_ = 0;
 };

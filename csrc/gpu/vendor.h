@@ -126,7 +126,7 @@ inline int float64_ratio(const DeviceProperties&, int device) {
 
 #if defined(__CUDACC__) || defined(__HIP__) || defined(SIMSEARCH_EMULATED_WAVE)
 
-// One host build serves cards of both widths, so host code must not use this.
+// One host build serves cards of both widths, so host code asks DeviceInfo instead.
 #if defined(SIMSEARCH_EMULATED_WAVE)
 constexpr int kWave = SIMSEARCH_EMULATED_WAVE;
 #elif defined(__AMDGCN_WAVEFRONT_SIZE)

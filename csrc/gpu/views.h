@@ -80,14 +80,19 @@ constexpr uint64_t kNoRow = ~uint64_t(0);
 
 struct QueryState {
   QueryTerms terms;
-  double square;
+  double square, scale;        // see query_scale
   unsigned long long bad_row;  // the id of a row with NaN or infinity
-  float threshold;             // the k-th best merit so far
+  int64_t last_id;             // of the rows whose merit is the threshold, none with a higher id is wanted
+  float threshold;             // the merit of the last hit that is kept, once there are enough
   float bar;                   // the next round rescores candidates from here up
   uint32_t kept;               // hits in `best`
-  uint32_t overflow;           // the candidates it had when they did not fit, or 0
+  uint32_t overflow;           // if its candidates were too many, how many it was on course for
   uint32_t past_head;          // the rows that have been tested by their sketch after surviving the head
+  bool has_minus;              // whether any element is negative. Only for the exact scan
 };
+
+// What a scan multiplies, from the coarsest to the finest.
+enum class Way : int { sketch, rounded, floats, exact };
 
 // What becomes of a scan's products.
 enum class Goal : int {
@@ -103,6 +108,7 @@ struct Batch {
   int64_t dim, pitch;  // of each of the next three, in elements, padded with zeros
   float *values, *scaled;
   int8_t* codes;
+  bool in_place;                 // `values` are the caller's own, and must not be written
   QueryFactors<float>* factors;  // of the codes, or of `scaled` in a float32 scan
   QueryState* states;
   float* cutoffs;
@@ -117,7 +123,9 @@ struct Batch {
   uint32_t* counts;  // may pass `capacity`, in which case the rest were lost
   Candidate* candidates;
   uint32_t capacity;
+  uint32_t most;  // a query with more candidates is given up. No more than the capacity
   int64_t k;
+  int64_t rank;  // how many hits are kept: k, or fewer while the thresholds are guesses
   Hit *best, *next_best;
 
   // Where queries have filters of their own: a mask for each, and the bit that stands for the segment's row 0.
@@ -131,11 +139,14 @@ struct Batch {
     uint32_t* tables;           // two entries for each candidate and hit
   } groups;
 
-  // The estimates take the candidates' place, a stage at a time. A query's count says that some of its own are NaN.
-  int matrix_first;
-  SS_SHARED int64_t matrix_pitch() const { return 2 * int64_t(capacity); }
+  // Where estimates go, from row `first` on. A query's count says that some of its own are NaN.
+  struct {
+    float* scores;
+    int64_t pitch;
+    int first;
+  } matrix;
   SS_SHARED float& estimate(int query, int row) const {
-    return reinterpret_cast<float*>(candidates)[query * matrix_pitch() + row - matrix_first];
+    return matrix.scores[query * matrix.pitch + row - matrix.first];
   }
 
   // As a scan of the head sees it.
@@ -150,11 +161,47 @@ struct Batch {
   SS_SHARED bool own_admits(int query, int row) const { return !own || bit_is_set(own[query], own_first + row); }
 };
 
-// What the host learns of each query.
+// Of a search that is under way.
+struct Outlook {
+  float to_go = 1;                    // it has so many times the rows that it has seen
+  uint32_t most_left = ~uint32_t(0);  // a query is given up if more candidates outlast a merge
+};
+
+// What the host learns of a query.
 struct Outcome {
   unsigned long long bad_row;
-  uint32_t overflow, past_head, found;
+  uint32_t query, overflow, past_head, found;
   bool finite, zero;
+};
+
+// Most queries simply have their k hits, and are neither marked nor reported.
+struct Report {
+  Outcome* outcomes;
+  uint8_t* marks;
+
+  SS_SHARED void write(const Batch& batch, int query, uint32_t found) const {
+    const QueryState& state = batch.states[query];
+    const bool zero = state.terms.kind == QueryTerms::zero;
+    if (found == batch.k && state.bad_row == kNoRow && !state.overflow && !state.past_head && !zero) return;
+    outcomes[query] = {state.bad_row, uint32_t(query), state.overflow, state.past_head, found, is_finite(state.square),
+                       zero};
+    marks[query] = 1;
+  }
+};
+
+// Where the sorted best k go: row picks[i] of the results, or row i.
+struct Answers {
+  const uint32_t* picks;
+  float* scores;
+  int64_t* ids;
+  Report report;
+
+  // No hit leaves the place empty.
+  SS_SHARED void write(const Batch& batch, int query, int64_t place, const Hit* hit) const {
+    const int64_t at = (picks ? picks[query] : query) * batch.k + place;
+    scores[at] = hit ? score_of(batch.metric, hit->merit) : NAN;
+    ids[at] = hit ? hit->id : -1;
+  }
 };
 
 }  // namespace simsearch::gpu

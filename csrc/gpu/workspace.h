@@ -48,7 +48,8 @@ struct Workspace {
 
   std::shared_ptr<void> library;       // a vendor library's handle
   ScanFunction matrix_scan = nullptr;  // the best that this device has, once it has been looked up
-  std::optional<bool> chains;          // see chain.h
+  std::optional<bool> has_tensor_cores;
+  std::optional<bool> chains;  // see chain.h
 };
 
 class Call {

@@ -8,6 +8,8 @@ void converted_scan(const ScanWork& work) { work.batch.dim <= 16 ? naive_scan(wo
 
 }  // namespace
 
+ScanFunction rounded_scan(Call&) { return nullptr; }
+
 const std::vector<Kernel>& kernels() {
   static const std::vector<Kernel> table{
       {"hip-hipify", converted_scan, nullptr, 50},

@@ -1,6 +1,6 @@
 """Each error bound as a property: a row is never pruned by a threshold that its own score reaches.
 
-The float32 kernels test the float32 bounds, and the int8 kernels those of the sketch.
+The float32 kernels test the float32 bounds, cuda-tf32 the rounded ones, and the int8 kernels those of the sketch.
 """
 
 import itertools
@@ -77,6 +77,16 @@ def test_the_suite_fails_when_the_sketch_bound_is_halved(kernel, monkeypatch):
             check_bound(kernel, "cosine", *worst_case(), ranks=24)
     else:  # a float32 bound is far from tight on any data that we know of
         check_bound(kernel, "cosine", *worst_case(), ranks=24)
+
+
+def test_the_rounded_bound_holds_where_it_is_nearly_reached(kernel, monkeypatch):
+    """Every value loses nearly half of its eleventh bit, and the query loses nothing."""
+    corpus = np.float32([[sign * (1 + share * 2**-11)] * 64 for sign in (1, -1) for share in (0.9, 0.98)])
+    check_bound(kernel, "dot", np.ones((1, 64), np.float32), corpus, ranks=4)
+    monkeypatch.setattr(interface, "TRUST", (0.8, 1, 1))
+    if "tf32" in kernel:
+        with pytest.raises(AssertionError):
+            check_bound(kernel, "dot", np.ones((1, 64), np.float32), corpus, ranks=4)
 
 
 def test_top_k_loses_neighbours_when_the_bound_is_too_tight(device, monkeypatch):

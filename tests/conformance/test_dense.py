@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from corpora import draw, gaussian
+from machine import counting, is_emulated
 from oracle import METRICS, same_bits
 
 import simsearch
@@ -18,11 +19,67 @@ def by_pairs(q, x, k, metric):
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("dim", [1, 2, 3, 17, 32, 33, 100, 300])
-def test_all_the_rows_in_order(dim, metric):
-    q, x = draw("gaussian", 39, 1100, dim)
+def test_all_the_rows_in_order(device, dim, metric):
+    q, x = draw("gaussian", 9 if is_emulated(device) else 39, 1100, dim)
     x[::50], x[7::90], q[5] = 0, x[3], 0
     x[1::4] *= np.float32(2) ** np.random.default_rng(0).integers(-60, 60, (275, 1))
-    same_bits(simsearch.topk(q, x, len(x), metric=metric, device="cpu"), by_pairs(q, x, len(x), metric))
+    same_bits(simsearch.topk(q, x, len(x), metric=metric, device=device), by_pairs(q, x, len(x), metric))
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(("rows", "dim", "k"), [(10, 200, 1), (16, 16, 1), (300, 8, 1), (70, 40, 5), (90, 3, 70)])
+def test_very_many_queries_and_few_rows(device, metric, rows, dim, k):
+    q, x = draw("gaussian", 70 if is_emulated(device) else 5000, rows, dim)
+    x[3], x[6], q[5], q[7] = x[8], 0, 0, x[8]
+    same_bits(simsearch.topk(q, x, k, metric=metric, device=device), by_pairs(q, x, k, metric))
+
+
+@pytest.mark.parametrize("metric", ["cosine", "dot"])
+@pytest.mark.parametrize(("queries", "rows", "dim"), [(3, 50, 40), (3, 50, 300), (70, 30, 40), (70, 200, 40)])
+def test_sums_that_depend_on_their_order(device, metric, queries, rows, dim):
+    """Two huge terms cancel, and what is added to either before that is lost."""
+    random, x = np.random.default_rng(0), gaussian(rows, dim)
+    x[:, :2] = 2.0**70, -(2.0**70)
+    q, x = np.outer(1 + np.arange(queries), np.ones(dim, np.float32)), random.permuted(x, axis=1)
+    same_bits(simsearch.topk(q, x, rows, metric=metric, device=device), by_pairs(q, x, rows, metric))
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_sparse_counts_with_zero_rows_and_queries(kernel, metric):
+    q, x = (np.maximum(part - 1.3, 0) for part in draw("gaussian", 70, 300, 12))
+    assert not q.any(axis=1).all() and not x.any(axis=1).all()
+    for k in (3, 200):
+        same_bits(simsearch.topk(q, x, k, metric=metric, kernel=kernel), by_pairs(q, x, k, metric))
+
+
+def test_an_index_leaves_a_bound_that_does_not_prune_and_tries_it_again(gpu):
+    count, rows, dim = (3, 30_000, 16) if is_emulated(gpu) else (300, 100_000, 128)
+    x = 1 + 1e-5 * gaussian(rows, dim)
+    x[::2] *= -1
+    index, expected, retried = simsearch.Index(x, device=gpu), simsearch.topk(x[:count], x, 3, device="cpu"), []
+    for _ in range(4):
+        with counting(gpu) as counted:
+            same_bits(index.search(x[:count], 3), expected)
+        retried.append(counted["retries"] > 0)
+    assert retried == [True, False, True, False]
+
+
+@pytest.mark.parametrize("k", [1, 7, 400])
+@pytest.mark.parametrize("kind", ["zeros", "copies"])
+def test_rows_that_tie_come_by_their_ids(device, kind, k):
+    q, x = draw("gaussian", 3 if is_emulated(device) else 40, 6000, 20)
+    tied = np.arange(len(x)) % 10 > 0
+    x[tied], x[~tied] = 0 if kind == "zeros" else x[0], 100 * x[~tied]
+    ids = np.random.default_rng(0).permutation(len(x)) - 50
+    found = simsearch.Index(x, ids=ids, metric="l2", device=device).search(q, k)
+    assert (found.ids == np.sort(ids[tied])[:k]).all()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "int64"])
+@pytest.mark.parametrize(("queries", "k"), [(1, 3), (5, 300), (40, 3)])
+def test_column_major_rows(device, dtype, queries, k):
+    q, x = (np.asfortranarray((30 * part).clip(-127, 127), dtype) for part in draw("gaussian", queries, 1500, 37))
+    same_bits(simsearch.topk(q, x, k, device=device), by_pairs(q.copy(), x.copy(), k, "cosine"))
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -34,12 +91,12 @@ def test_scores_that_tie_in_float32(kernel, metric):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-def test_a_bad_row_is_found_unless_every_filter_leaves_it_out(metric):
+def test_a_bad_row_is_found_unless_every_filter_leaves_it_out(device, metric):
     q, x = draw("gaussian", 40, 200, 5)
     x[150, 2] = np.inf
     with pytest.raises(ValueError, match="150"):
-        simsearch.topk(q, x, 200, metric=metric, device="cpu")
-    found = simsearch.topk(q, x, 199, metric=metric, device="cpu", mask=each(np.tile(np.arange(200) != 150, (40, 1))))
+        simsearch.topk(q, x, 200, metric=metric, device=device)
+    found = simsearch.topk(q, x, 199, metric=metric, device=device, mask=each(np.tile(np.arange(200) != 150, (40, 1))))
     assert 150 not in found.ids
 
 
@@ -50,3 +107,13 @@ def test_a_guess_that_is_too_high(threads):
     draws = [pow(48271, i + 1, 2**31 - 1) for i in range(200)]  # std::minstd_rand
     x[8 * np.arange(200) + np.array(draws) % 8] = q[0] + 0.01 * gaussian(200, 24, 1)
     same_bits(simsearch.topk(q, x, 400, device="cpu", threads=threads), by_pairs(q, x, 400, "cosine"))
+
+
+def test_a_guess_that_is_too_high_on_a_gpu(gpu):
+    """Tiles of 256 rows are visited at a stride near the golden section. The first three have one query's best rows."""
+    q, x = draw("gaussian", 33, 233 * 256, 8)
+    for tile in (0, 145, 57):
+        x[256 * tile : 256 * (tile + 1)] = q[0] + 0.01 * gaussian(256, 8, tile)
+    with counting(gpu) as counted:
+        same_bits(simsearch.topk(q, x, 700, device=gpu), by_pairs(q, x, 700, "cosine"))
+    assert counted["retries"] > 0

@@ -104,7 +104,7 @@ def test_groups_and_own_filters_survive_an_overflow(gpu):
     index = Index(x, ids=np.arange(len(x))[::-1], attributes={"a": np.arange(len(x)) // 3})
     options = {"k": 2, "group_by": "a", "exclude": each(np.arange(len(q)))}
     with configured(gpu_memory=6_800_000), counting(gpu) as counted:
-        same_bits(index.search(q, device=gpu, **options), index.search(q, device="cpu", **options))
+        same_bits(index.search(q, kernel=f"{gpu}-int8", **options), index.search(q, device="cpu", **options))
     assert counted["retries"] > 0
 
 

@@ -68,6 +68,20 @@ x = random.standard_normal((110_000, 272), dtype=np.float32)
 for q, rows in [(x[:130], x[:40_000]), (x[:6], x)]:
     check(simsearch.topk(q, cupy.asarray(rows), 3, kernel="cuda-int8"), simsearch.topk(q, rows, 3, device="cpu"))
 
+# The exact scan in each of its shapes, a wave for each of very many queries, a guess, the long sort and zero queries.
+for queries, rows, dim, k in [
+    (2200, 20, 8, 1),
+    (2200, 300, 5, 40),
+    (40, 900, 6, 900),
+    (3, 300, 260, 9),
+    (2, 9000, 8, 1100),
+]:
+    q, x = (random.integers(-1, 2, (count, dim)).astype(np.float32) for count in (queries, rows))
+    q[1] = 0
+    for metric in ("dot", "l2"):
+        found = simsearch.topk(cupy.asarray(q), cupy.asarray(x), k, metric=metric)
+        check(found, simsearch.topk(q, x, k, metric=metric, device="cpu"))
+
 # A head, with enough rows for the samples that give the first thresholds.
 q, x = bases.embeddings(70, 24_000, 100)
 with bases.forced_heads():
@@ -87,6 +101,6 @@ for budget, rows, vectors in [(1, "no room", x), (2, "their sketch", x), (5, "on
         assert rows in simsearch.explain(q, index).rows
         for options in ({}, {"allow": range(0, 2500, 2)}, {"group_by": "a", "exclude": each(range(7))}):
             check(index.search(q, 5, **options), index.search(q, 5, device="cpu", **options))
-        check(simsearch.topk(q, vectors, 5, device="cuda"), simsearch.topk(q, vectors, 5, device="cpu"))
+        check(simsearch.topk(q, vectors, 5, kernel="cuda-int8"), simsearch.topk(q, vectors, 5, device="cpu"))
 assert _cuda.counters()["retries"] > retries
 print("every kernel ran:", *kernels)

@@ -78,7 +78,7 @@ def test_candidates_that_overflow_are_searched_again(gpu, kind):
     # The index fits, with room for about 18,000 candidates for each of seven queries, and every row survives.
     q, x = map(np.abs, draw(kind, 7 if is_emulated(gpu) else 300, 40_000, 1))
     with configured(gpu_memory=4 * MB), counting(gpu) as counted:
-        same_bits(simsearch.Index(x, device=gpu).search(q, 5), simsearch.topk(q, x, 5, device="cpu"))
+        same_bits(simsearch.Index(x).search(q, 5, kernel=f"{gpu}-int8"), simsearch.topk(q, x, 5, device="cpu"))
     assert counted["retries"] > 0
 
 

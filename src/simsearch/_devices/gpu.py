@@ -107,7 +107,8 @@ class Gpu:
                 head = None
                 if target.chooser and search is not self.module.score_slots:
                     head = cast(Headed, target).head_on_gpu(route, place, resident)
-                return search((place, resident, selection, queries, route.kernel.number, head), *arguments)
+                scan = place, resident, selection, queries, route.kernel.number, head, route.any_scan
+                return search(scan, *arguments)
             finally:
                 lane.seconds = 0
 

@@ -105,7 +105,7 @@ class Route:
     reason: str
     named: bool = False  # the caller asked for this device, so no other may answer
     settled: bool = True  # choosing again would give the same, and note or warn of nothing
-    any_scan: bool = False  # no kernel was named, so the CPU may scan with no bound instead
+    any_scan: bool = False  # no kernel was named, so the device may scan more finely instead
 
 
 class Device(Protocol):

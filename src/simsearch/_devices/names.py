@@ -10,7 +10,9 @@ VENDORS = ("cuda", "hip")
 
 # Those that some build has, to tell a kernel that cannot run here from a misspelt one.
 CpuKernel = Literal["scalar", "avx2", "avx2-omp", "avx2-int8", "avx512-int8", "amx-int8", "neon", "neon-int8"]
-CudaKernel = Literal["cuda-naive", "cuda-tiled", "cuda-cublas", "cuda-int8", "cuda-int8-mma", "cuda-int8-dp4a"]
+CudaKernel = Literal[
+    "cuda-naive", "cuda-tiled", "cuda-cublas", "cuda-tf32", "cuda-int8", "cuda-int8-mma", "cuda-int8-dp4a"
+]
 HipKernel = Literal["hip", "hip-hipify", "hip-int8"]
 PairKernel = Literal["cuda-atomic", "cuda-reduction"]
 KernelName = Literal["auto", CpuKernel, CudaKernel, HipKernel]

@@ -20,7 +20,7 @@ enum { hipMemcpyDefault, hipStreamNonBlocking, hipEventDisableTiming };
 
 struct hipDeviceProp_t {
   const char* name = "CPU emulator";
-  int major = 0, minor = 0, multiProcessorCount = 1, memoryBusWidth = 0;
+  int major = 0, minor = 0, multiProcessorCount = 1, warpSize = SIMSEARCH_EMULATED_WAVE, memoryBusWidth = 0;
   const char* gcnArchName = getenv("SIMSEARCH_EMULATED_CARD") ? getenv("SIMSEARCH_EMULATED_CARD") : "emulator";
 };
 

@@ -8,7 +8,7 @@ int main(int, char** arguments) {
   DeviceInfo card{};
   card.float64_ratio = atoi(arguments[1]);
   Batch batch{};
-  batch.dim = 896, batch.k = 8, batch.count = 1;
+  batch.dim = 896, batch.k = batch.rank = 8, batch.count = 1;
   while (cheaper_to_rescore_all(card, batch, 1000, 1000, 3)) ++batch.count;
   printf("%d\n", batch.count - 1);
 }

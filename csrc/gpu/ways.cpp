@@ -1,0 +1,110 @@
+#include "ways.h"
+
+#include "stages.h"
+
+namespace simsearch::gpu {
+namespace {
+
+constexpr double kDoubt = 1.5;  // so much dearer is a way that may not prune either
+
+// Rough nanoseconds, which are those of an H100 scaled by the multiprocessors and by the speed of float64.
+class Costs {
+ public:
+  Costs(const Search& search, int queries, int64_t k)
+      : search_(search), queries_(queries), k_(k), dim_(search.corpus.dim), rows_(search.filter.passing) {
+    const DeviceInfo& card = search.call.workspace.info;
+    const Rows& vectors = search.resident.segment.vectors;
+    scale_ = 132.0 / card.multiprocessors;
+    float64_ = greater(1.0, card.float64_ratio / 2.0);
+    row_bytes_ = dim_ * size_of(vectors.data ? vectors.type : search.corpus.type);
+    scattered_ = vectors.data && !vectors.dense() ? 4 : 1;
+    selecting_ = 0.02 * scale_ + 3.5 / lesser(queries, 2 * card.multiprocessors);
+    by_rows_ = queries <= 8 || is_bound_by_latency(card, queries, search.filter.passing, search.corpus.dim);
+  }
+
+  // Of so many candidates, of which so many reach float64.
+  double rescoring(double candidates, double finalists) const {
+    return candidates * selecting_ + scale_ * greater(candidates * (0.06 + scattered_ * row_bytes_ / 4000),
+                                                      finalists * float64_ * 3e-4 * (dim_ + 32));
+  }
+
+  double total(Way way) const {
+    if (way == Way::rounded && !rounded_scan(search_.call)) return kInfinity;
+    // With no threshold, every row of the first stage is a candidate, unless a seed or a sample gives one.
+    const double first = lesser(rows_, greater(16 * k_, usual_first_rows(queries_)));
+    const double staging = queries_ * first * selecting_ + 12e3 * std::log(rows_ / first);
+    if (way == Way::exact) return (k_ == 1 && first == rows_ ? staging / 8 : staging) + scanning(way);
+    const double hits = (way == Way::sketch ? 1.3 + dim_ / 300 : 1.3) * k_ + 1;
+    const double each_query = scale_ * (3 + dim_ / 250) + rescoring(lesser(hits, rows_), k_);
+    const bool seeded = queries_ <= 64 && k_ <= 64;
+    const bool sampled = way == Way::sketch && search_.kernel.sample && rows_ >= 12 * kRowsPerLeader * k_;
+    const double rounds = 12e3 + 50 * (scattered_ - 1) * dim_;
+    return rounds +
+           (seeded    ? lesser(staging, 12e3)
+            : sampled ? staging / 8
+                      : staging) +
+           queries_ * each_query + scanning(way);
+  }
+
+ private:
+  double scanning(Way way) const {
+    const double reading = rows_ * row_bytes_ / 2700;
+    if (way == Way::sketch) {
+      const double coding =
+          search_.resident.segment.sketch ? 0 : 70e3 + scale_ * (0.3 * rows_ + 1.5 * scattered_ * reading);
+      const double multiplying =
+          queries_ * greater(rows_, 256.0) * (0.0005 + dim_ * 1.4e-6 * 2000 / search_.kernel.rate);
+      return coding + 12 * dim_ + scale_ * greater(rows_ * dim_ / 2700, multiplying);
+    }
+    const double tiled_pairs = round_up(queries_, 32) * greater(rows_, way == Way::exact && rows_ <= 48 ? 16.0 : 128.0);
+    if (way == Way::rounded)
+      return 120 * dim_ + scale_ * greater(1.15 * reading, tiled_pairs * (0.0025 + dim_ * 1.4e-5));
+    const double exact_element = float64_ * (search_.corpus.metric == Metric::l2 ? 1.45e-4 : 1e-4);
+    const double element = way == Way::exact ? exact_element : 4.5e-5;
+    if (by_rows_) return 8 * dim_ + scale_ * greater(reading, queries_ * rows_ * (0.1 + 3 * dim_ * element));
+    return (way == Way::exact ? 100 : 70) * dim_ +
+           scale_ * greater(1.5 * reading, tiled_pairs * (0.003 + dim_ * element));
+  }
+
+  const Search& search_;
+  int queries_;
+  double k_, dim_, rows_, scale_, float64_, row_bytes_, scattered_, selecting_;
+  bool by_rows_;  // and not in tiles; see portable_scan
+};
+
+}  // namespace
+
+// The finer ways read the vectors, which must not have to travel for that.
+bool may_choose(const Search& search) {
+  if (search.resident.head && search.resident.head->forced()) return false;
+  return search.any_scan &&
+         (search.own_way() != Way::sketch || !search.corpus.sketch || search.resident.segment.vectors.data);
+}
+
+Way first_way(const Search& search, int64_t k) {
+  Way best = search.own_way();
+  if (!may_choose(search)) return best;
+  const Costs costs(search, int(lesser<int64_t>(search.queries.rows.count, 1 << 30)), k);
+  for (const Way way : {Way::rounded, Way::floats, Way::exact}) {
+    if (costs.total(way) < costs.total(best)) best = way;
+  }
+  return best;
+}
+
+Way finer_way(const Search& search, Way way, int queries, int64_t k) {
+  const Costs costs(search, queries, k);
+  Way best = Way::exact;
+  for (const Way coarser : {Way::floats, Way::rounded}) {
+    if (coarser > way && kDoubt * costs.total(coarser) < costs.total(best)) best = coarser;
+  }
+  return best;
+}
+
+double affordable_candidates(const Search& search, Way way, int queries, int64_t k, double rows) {
+  constexpr double kRetry = 60e3;
+  const Costs costs(search, queries, k);
+  const double finer = costs.total(finer_way(search, way, queries, k)) * rows / search.filter.passing;
+  return kDoubt * (kRetry + finer) / queries / costs.rescoring(1, 1);
+}
+
+}  // namespace simsearch::gpu
