@@ -2,7 +2,7 @@
 find_package(Threads REQUIRED)
 add_library(core STATIC corpus.cpp store/id_table.cpp)
 target_link_libraries(core PUBLIC Threads::Threads)
-foreach(name block exact_scan guess head head_scan isa kernels parties queries rescore row_ops row_ops_portable scalar
+foreach(name block exact_scan few_rows guess head head_scan isa kernels parties queries rescore row_ops row_ops_portable scalar
              scores search sketch sorting threads worker)
   target_sources(core PRIVATE cpu/${name}.cpp)
 endforeach()

@@ -79,7 +79,8 @@ SS_SHARED float cutoff(Metric metric, const QueryTerms& q, float threshold) {
 }
 
 // Outside this range float32 sums could overflow, or lose more to underflow than the slack allows.
-SS_SHARED bool in_range(double square) { return square >= 0x1p-80 && square <= 0x1p80; }
+constexpr float kLeastFloatSquare = 0x1p-80f, kMostFloatSquare = 0x1p80f;
+SS_SHARED bool in_range(double square) { return square >= kLeastFloatSquare && square <= kMostFloatSquare; }
 
 // What a query is multiplied by, in float64, before any scan sees it.
 SS_SHARED double query_scale(Metric metric, double square) {
@@ -97,8 +98,10 @@ SS_SHARED QueryTerms without_bound(Metric metric, double square) {
 // reciprocal and the operations of `upper_bound` add under 12 u. The relative slack 2 (d + 8) u covers all of it, on
 // the product through `linear` and on l2's |x|^2 through `square`.
 
+SS_SHARED double float_slack(int64_t dim) { return 2 * (dim + 8) * kUnit; }
+
 SS_SHARED RowTerms float_row_terms(Metric metric, float square) {
-  if (!(square >= 0x1p-80f && square <= 0x1p80f)) return always_survives();
+  if (!(square >= kLeastFloatSquare && square <= kMostFloatSquare)) return always_survives();
   const float norm = __builtin_sqrtf(square);
   return metric == Metric::cosine ? RowTerms{1 / norm, 0, 1, 0} : RowTerms{1, 0, norm, 0};
 }
@@ -110,21 +113,22 @@ SS_SHARED QueryTerms float_query_terms(Metric metric, double square, int64_t dim
   if (dim > kMaxFloatDim || (metric == Metric::l2 ? square != 0 && !in_range(square) : square == 0)) {
     return without_bound(metric, square);
   }
-  const double slack = 2 * (dim + 8) * kUnit * trust.all * trust.rounding, norm = sqrt(square);
+  const double slack = float_slack(dim) * trust.all * trust.rounding, norm = sqrt(square);
   if (metric != Metric::l2) return {{1, float(slack), 0, 0, 0}, QueryTerms::bounded, norm};
   return {{1, float(slack * norm), float((slack - 1) / 2), 0, 0}, QueryTerms::bounded, square * (1 - slack)};
 }
 
 // A rounded scan multiplies numbers of 11 bits (TF32) on tensor cores. Rounding moves x by at most 2^-11 |x|, and p by
-// the share `moved` of its length. The products are exact, but a sum is only promised float32's precision: each step
-// may cut its terms off, where float32 rounds them, which at most trebles its error. Rows' squares are of x itself.
+// the share `moved` of its length. The products are exact, but NVIDIA promises a sum only "at least single precision".
+// We take it that each step may cut its terms off at the largest one's last bit, which at most trebles the error, so
+// the float32 scan's slack is taken twice. Rows' squares are of x itself.
 
 SS_SHARED float rounded(float x) { return bit_cast<float>((bit_cast<uint32_t>(x) + 0x1000) & ~0x1fffu); }
 
 SS_SHARED QueryTerms rounded_query_terms(Metric metric, double square, double moved, int64_t dim, Trust trust) {
   QueryTerms terms = float_query_terms(metric, square, dim, trust);
   if (terms.kind != QueryTerms::bounded) return terms;
-  const double slack = 1.01 * (0x1p-11 + moved) + 2 * (dim + 8) * kUnit;
+  const double slack = 1.01 * (0x1p-11 + moved) + float_slack(dim);
   terms.factors.linear += float(trust.all * trust.rounding * slack * (metric == Metric::l2 ? sqrt(square) : 1));
   return terms;
 }

@@ -54,6 +54,14 @@ SS_SHARED int bits_set(uint32_t word) {
   return ((word + (word >> 4)) & 0x0f0f0f0f) * 0x01010101 >> 24;
 }
 
+// Unsigned keys in the order of the floats. NaN is above all, and no float's key is 0.
+SS_SHARED uint32_t key_of(float x) {
+  const uint32_t bits = bit_cast<uint32_t>(x);
+  return x != x ? ~0u : bits >> 31 ? ~bits : bits | 1u << 31;
+}
+
+SS_SHARED float float_of(uint32_t key) { return bit_cast<float>(key >> 31 ? key & ~(1u << 31) : ~key); }
+
 // The next float32 towards -infinity.
 SS_SHARED float step_down(float x) {
   if (x == -kInfinity) return x;

@@ -45,7 +45,7 @@ void Block::as_floats(Scan& scan) {
   const int rows = this->rows();
   if (!corpus_.locations && slot(rows - 1) < borrowed.count && is_plain_float32(borrowed)) {
     for (int row = 0; row < rows; ++row) pointers_[row] = borrowed.row(slot(row));
-  } else {
+  } else if (!read_by_columns()) {
     if (!widened_) widened_ = Buffer<float>(capacity_ * corpus_.dim);
     for (int row = 0; row < rows; ++row) {
       const float* values = read_row(ops_, corpus_.vector(slot(row)), widened_.get() + row * corpus_.dim);
@@ -53,6 +53,45 @@ void Block::as_floats(Scan& scan) {
     }
   }
   describe(scan);
+}
+
+// Reads adjacent rows of a column-major array, a few columns at a time. Returns false for any others.
+bool Block::read_by_columns() {
+  constexpr int kColumns = 16, kRun = 16;
+  const int64_t dim = corpus_.dim, rows = this->rows();
+  if (!is_column_major(corpus_.borrowed) || corpus_.locations || slots_.list ||
+      slot(rows - 1) >= corpus_.borrowed.count)
+    return false;
+  const Rows all = corpus_.borrowed.slice(slots_.first, rows);
+  if (!widened_) widened_ = Buffer<float>(capacity_ * dim);
+  if (!columns_) columns_ = Buffer<float>(kColumns * capacity_);
+  for (int64_t first = 0; first < dim; first += kColumns) {
+    const int count = int(lesser<int64_t>(kColumns, dim - first));
+    const float* columns[kColumns];
+    for (int i = 0; i < count; ++i) {
+      const char* column = all.data + (first + i) * all.stride;
+      const bool in_place = all.type == Type::f32 && uintptr_t(column) % alignof(float) == 0;
+      if (!in_place) ops_.widen(column, all.type, rows, &columns_[i * rows]);
+      columns[i] = in_place ? reinterpret_cast<const float*>(column) : &columns_[i * rows];
+    }
+    // The next columns are fetched meanwhile, since each is too short a run for the hardware to notice.
+    for (int64_t row = 0; row < rows; row += kRun) {
+      for (int i = 0; i < count; ++i) {
+        for (int at = 0; at < kRun * all.row_stride; at += 64)
+          __builtin_prefetch(all.row(row) + (first + kColumns + i) * all.stride + at, 0, 2);
+      }
+      ops_.interleave(columns, count, lesser<int64_t>(kRun, rows - row), &widened_[row * dim + first], dim);
+      for (int i = 0; i < count; ++i) columns[i] += kRun;
+    }
+  }
+  for (int row = 0; row < rows; ++row) {
+    float* values = &widened_[row * dim];
+    // Only read_row tells whether it was zero before it was rounded.
+    if (all.type == Type::f64 && std::all_of(values, values + dim, [](float x) { return x == 0; }))
+      read_row(ops_, all.slice(row, 1), values);
+    pointers_[row] = reinterpret_cast<const char*>(values);
+  }
+  return true;
 }
 
 void Block::as_sketch(const float* centre, Scan& scan) {
@@ -129,8 +168,10 @@ void Block::sketch_now(const float* centre) {
   const int64_t pitch = code_pitch(corpus_.dim);
   if (!scratch_) scratch_ = Buffer<float>(corpus_.dim);
   const HostSketch made{own_codes(pitch), terms_.get(), pitch};
+  const bool has_read = read_by_columns();
   for (int row = 0; row < rows(); ++row) {
-    const float* values = read_row(ops_, corpus_.vector(slot(row)), scratch_.get());
+    const float* values =
+        has_read ? &widened_[row * corpus_.dim] : read_row(ops_, corpus_.vector(slot(row)), scratch_.get());
     if (!sketch_row(ops_, corpus_.metric, values, centre, corpus_.dim, scratch_.get(), made.from(row)))
       throw BadRow{BadRow::corpus, slot(row)};
     pointers_[row] = reinterpret_cast<const char*>(made.codes_of(row));

@@ -11,6 +11,10 @@ namespace simsearch::cpu {
 
 inline bool is_plain_float32(const Rows& rows) { return rows.type == Type::f32 && rows.dense() && rows.aligned(4); }
 
+inline bool is_column_major(const Rows& rows) {
+  return !rows.dense() && !rows.swapped && rows.row_stride == size_of(rows.type) && rows.type <= Type::f64;
+}
+
 class Block {
  public:
   Block(const Corpus& corpus, const RowOps& ops, int capacity);
@@ -36,6 +40,7 @@ class Block {
   void point_to(const Sketch& stored, Scan& scan);
   bool point_to_run(const Sketch& stored, const Scan& scan);
   uint8_t* own_codes(int64_t pitch);
+  bool read_by_columns();
   void sketch_now(const float* centre);
   void describe(Scan& scan);
 
@@ -47,7 +52,7 @@ class Block {
   Buffer<const char*> pointers_;
   Buffer<RowTerms> terms_;
   Buffer<int64_t> list_;
-  Buffer<float> widened_, scratch_;
+  Buffer<float> widened_, columns_, scratch_;
   Buffer<uint8_t> codes_;
 };
 

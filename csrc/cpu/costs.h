@@ -5,17 +5,26 @@
 
 namespace simsearch::cpu {
 
-// Of one pair that has survived a bound.
-inline double rescoring_nanoseconds(int64_t dim) { return 30 + dim / 6.0; }
+// Of one pair that has survived a bound. A float32 scan has its row at hand.
+inline double rescoring_nanoseconds(const Corpus& corpus, bool sketch) {
+  const bool scattered = sketch && corpus.borrowed.data && !corpus.borrowed.dense();
+  return 30 + corpus.dim * (scattered ? 2 : 1 / 6.0);
+}
 
-inline double exact_scan_nanoseconds(const Search& search, int64_t rows, int queries) {
+// Of one query, with rows that have been laid out.
+inline double merit_line_nanoseconds(const Search& search, int64_t rows) {
   const int panel = search.kernel.ops->exact_panel;
-  const double dim = search.corpus.dim, rate = panel * (search.corpus.metric == Metric::l2 ? 1.0 : 1.5);
-  return round_up(rows, panel) * (0.6 * dim + queries * (1.2 + (dim + lesser(dim, 32.0)) / rate));
+  const Metric metric = search.corpus.metric;
+  const double dim = search.corpus.dim, rate = panel * (metric == Metric::l2 ? 1.5 : 2.5);
+  return round_up(rows, panel) * ((metric == Metric::cosine ? 2 : 0.8) + (dim + lesser(dim, 32.0)) / rate);
+}
+
+inline double exact_scan_nanoseconds(const Search& search, int64_t rows, int64_t queries) {
+  return 0.5 * rows * search.corpus.dim + queries * merit_line_nanoseconds(search, rows);
 }
 
 // The exact scan must promise to be so much quicker, since a bound often spares more than these figures say.
-constexpr double kExactMargin = 1.5;
+constexpr double kExactMargin = 2;
 
 struct Way {
   bool exact;
@@ -23,12 +32,12 @@ struct Way {
 };
 
 // The quicker of the kernel's scan and the exact one, where so many of each query's rows enter its results.
-inline Way quicker_way(const Search& search, bool sketch, int64_t rows, int queries, double hits) {
+inline Way quicker_way(const Search& search, bool sketch, int64_t rows, int64_t queries, double hits) {
   constexpr double kFloatRate = 35, kKeeping = 20;
   const double dim = search.corpus.dim, rate = sketch ? search.kernel.rate : kFloatRate;
   const bool plain = queries <= (sketch ? search.kernel.sketch : search.kernel.floats)->few;
   const double bounded = queries * (150 + dim + rows * (dim / rate + (plain ? 3 : 0.5)) +
-                                    hits * (rescoring_nanoseconds(search.corpus.dim) + kKeeping));
+                                    hits * (rescoring_nanoseconds(search.corpus, sketch) + kKeeping));
   const double exact = exact_scan_nanoseconds(search, rows, queries) + queries * (0.5 * dim + hits * kKeeping) + 1000;
   return search.any_scan && kExactMargin * exact < bounded ? Way{true, exact} : Way{false, bounded};
 }
@@ -36,6 +45,36 @@ inline Way quicker_way(const Search& search, bool sketch, int64_t rows, int quer
 // The rows that enter the best k at some time, if they come in no order.
 inline double passing_hits(int64_t k, int64_t rows) {
   return k == 0 || k >= rows ? k : k * (1 + std::log(1.0 * rows / k));
+}
+
+// ---- Few rows; see few_rows.h ----
+
+inline double listed_row_nanoseconds(int64_t dim) { return 17 + dim / 8.0; }
+
+// The most rows of a query that are sooner rescored than given a line of merits.
+inline double affordable_candidates(const Search& search, int64_t k) {
+  return k + merit_line_nanoseconds(search, search.filter.passing) / listed_row_nanoseconds(search.corpus.dim) / 2;
+}
+
+struct FewRowsPlan {
+  int threads;  // 0: the usual search is quicker
+  bool by_bounds;
+  double nanoseconds;
+};
+
+inline FewRowsPlan plan_for_few_rows(const Search& search, int64_t k) {
+  const int64_t queries = search.queries.count, rows = search.filter.passing, panel = search.kernel.ops->bound_panel;
+  const double dim = search.corpus.dim;
+  const double bounds = round_up(queries, kBoundQueries) * round_up(rows, panel) * (0.2 + dim / (2.9 * panel)) +
+                        queries * (30 + k * listed_row_nanoseconds(search.corpus.dim));
+  const double merits = exact_scan_nanoseconds(search, rows, queries) + queries * 0.6 * dim;
+  const double layout = rows * (20 + 0.6 * dim), work = lesser(bounds, merits) + queries * (50 + dim / 5 + 13 * k);
+  const int threads = int(lesser<int64_t>(search.team.threads_for(work), ceil_div(queries, kBoundQueries)));
+
+  const bool sketch = search.kernel.sketch;
+  const double reading = rows * dim * (sketch && !search.corpus.sketch ? 0.5 : 0.05);
+  const double usual = 2000 + reading + quicker_way(search, sketch, rows, queries, passing_hits(k, rows)).nanoseconds;
+  return {layout + work / threads < usual / search.team.threads_for(usual) ? threads : 0, bounds < merits, work};
 }
 
 }  // namespace simsearch::cpu

@@ -2,24 +2,26 @@
 
 namespace simsearch::cpu {
 
-ExactQueries::ExactQueries(const Search& search, const Queries& queries)
-    : values_(queries.count() * search.corpus.dim), squares_(queries.count()) {
-  const int dim = int(search.corpus.dim);
+SummingOrder::SummingOrder(int64_t dim) : places_(dim) {
   // Each step of the fold, from the last, splits a sum into two. Those that would be empty are left out.
   std::vector<int> sums{0};
-  for (int width = 1; width < lesser(dim, kPartialSums); width *= 2) {
+  sums.reserve(kPartialSums);
+  for (int width = 1; width < lesser<int64_t>(dim, kPartialSums); width *= 2) {
     sums.resize(2 * width);
     for (int i = width - 1; i >= 0; --i) sums[2 * i + 1] = sums[i] + width, sums[2 * i] = sums[i];
   }
-  elements_.reserve(dim);
+  ends_.reserve(sums.size());
+  int next = 0;
   for (const int sum : sums) {
-    for (int j = sum; j < dim; j += kPartialSums) elements_.push_back(j);
-    ends_.push_back(int(elements_.size()));
+    for (int j = sum; j < dim; j += kPartialSums) places_[j] = next++;
+    ends_.push_back(next);
   }
-  double* to = values_.get();
+}
+
+ExactQueries::ExactQueries(const Search& search, const Queries& queries)
+    : order_(search.corpus.dim), values_(queries.count() * search.corpus.dim), squares_(queries.count()) {
   for (int query = 0; query < queries.count(); ++query) {
-    const float* values = queries.values(query);
-    for (const int j : elements_) *to++ = values[j];
+    order_.widen(queries.values(query), &values_[query * search.corpus.dim]);
     squares_[query] = queries.square(query);
   }
 }
@@ -30,19 +32,12 @@ ExactScanner::ExactScanner(const Search& search, const ExactQueries& widened, co
       widened_(widened),
       queries_(queries),
       results_(results),
-      piece_(int(round_up(std::clamp<int64_t>(4096 / search.corpus.dim, 1, lesser(rows, kMostExactRows)),
-                          search.kernel.ops->exact_panel))),
+      piece_(lesser(exact_piece(*search.kernel.ops, search.corpus.dim),
+                    int(round_up(rows, search.kernel.ops->exact_panel)))),
       panels_(piece_ * search.corpus.dim),
       squares_(piece_),
-      merits_(kExactQueries * kMostExactRows),
-      scan_{search.corpus.metric,
-            search.corpus.dim,
-            widened.elements_.data(),
-            widened.ends_.data(),
-            int(widened.ends_.size()),
-            0,
-            panels_.get(),
-            squares_.get()} {}
+      merits_(kExactQueries * piece_),
+      scan_(widened.order_.scan(search.corpus.metric, 0, piece_, panels_.get(), squares_.get())) {}
 
 void ExactScanner::scan(Block& block) {
   const RowOps& ops = *search_.kernel.ops;
@@ -54,7 +49,7 @@ void ExactScanner::scan(Block& block) {
     for (int query = 0; query < queries_.count(); query += kExactQueries) {
       const int count = lesser(kExactQueries, queries_.count() - query);
       ops.exact_merits(scan_, count, &widened_.values_[query * scan_.dim], &widened_.squares_[query], merits_.get());
-      for (int i = 0; i < count; ++i) offer(block, first, query + i, &merits_[i * kMostExactRows]);
+      for (int i = 0; i < count; ++i) offer(block, first, query + i, &merits_[i * piece_]);
     }
     search_.team.poll();
   }

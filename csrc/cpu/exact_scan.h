@@ -9,6 +9,28 @@
 
 namespace simsearch::cpu {
 
+// Of the elements; see ExactScan.
+class SummingOrder {
+ public:
+  explicit SummingOrder(int64_t dim);
+
+  ExactScan scan(Metric metric, int rows, int64_t pitch, const double* panels, const double* squares) const {
+    return {metric, int64_t(places_.size()), places_.data(), ends_.data(), int(ends_.size()), rows, pitch, panels,
+            squares};
+  }
+  void widen(const float* query, double* to) const {
+    for (const int place : places_) to[place] = *query++;
+  }
+
+ private:
+  std::vector<int> places_, ends_;
+};
+
+// The rows that stay in the first-level cache together, in whole panels.
+inline int exact_piece(const RowOps& ops, int64_t dim) {
+  return int(round_up(std::clamp<int64_t>(4096 / dim, 1, 1024), ops.exact_panel));
+}
+
 // What the threads of one batch share.
 class ExactQueries {
  public:
@@ -17,7 +39,7 @@ class ExactQueries {
  private:
   friend class ExactScanner;
 
-  std::vector<int> elements_, ends_;
+  SummingOrder order_;
   Buffer<double> values_, squares_;
 };
 

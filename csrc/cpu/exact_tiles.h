@@ -4,8 +4,7 @@
 // stack.
 #pragma once
 
-#include "row_ops.h"
-#include "simd.h"
+#include "line_ops.h"
 
 namespace simsearch::cpu {
 namespace {
@@ -35,11 +34,19 @@ SS_INLINE TileSums<kSums> sum_in_order(const ExactScan& scan, Add add) {
 
 void lay_out_panels(const ExactScan& scan, const char* const* rows, double* to, double* squares) {
   const int64_t dim = scan.dim;
-  const int* elements = scan.elements;
   for (int row = 0; row < scan.rows; row += kExactPanel, to += kExactPanel * dim) {
-    for (int64_t i = 0; i < dim; ++i) {
-      SS_UNROLL for (int r = 0; r < kExactPanel; ++r) to[i * kExactPanel + r] =
-          reinterpret_cast<const float*>(rows[row + r])[elements[i]];
+    constexpr int kAtOnce = 64;
+    alignas(64) float turned[kAtOnce * kExactPanel];
+    for (int64_t first = 0; first < dim; first += kAtOnce) {
+      const int length = int(lesser<int64_t>(kAtOnce, dim - first));
+      const float* from[kExactPanel];
+      SS_UNROLL for (int r = 0; r < kExactPanel; ++r) from[r] = reinterpret_cast<const float*>(rows[row + r]) + first;
+      interleave(from, kExactPanel, length, turned, kExactPanel);
+      for (int j = 0; j < length; ++j) {
+        double* place = to + int64_t(scan.places[first + j]) * kExactPanel;
+        SS_UNROLL for (int i = 0; i < kExactPanel; i += kDoubles)
+            store(place + i, load_widened(turned + j * kExactPanel + i));
+      }
     }
     if (scan.metric != Metric::cosine) continue;
     store(squares + row, sum_in_order<2>(scan, [&](Doubles* sums, int64_t i) __attribute__((always_inline)) {
@@ -77,7 +84,7 @@ void exact_tiles(const ExactScan& scan, const double* queries, const double* squ
     });
     SS_UNROLL for (int s = 0; s < 2 * kQueries; ++s) {
       const int at = row + s % 2 * kDoubles;
-      store_merits(merits + s / 2 * kMostExactRows + at, kDifference ? Metric::l2 : scan.metric, tile.v[s],
+      store_merits(merits + s / 2 * scan.pitch + at, kDifference ? Metric::l2 : scan.metric, tile.v[s],
                    scan.squares + at, squares[s / 2]);
     }
   }
@@ -89,7 +96,7 @@ void exact_merits(const ExactScan& scan, int count, const double* queries, const
     return (l2 ? exact_tiles<true, kExactQueries> : exact_tiles<false, kExactQueries>)(scan, queries, squares, merits);
   for (int i = 0; i < count; ++i) {
     (l2 ? exact_tiles<true, 1> : exact_tiles<false, 1>)(scan, queries + i * scan.dim, squares + i,
-                                                        merits + i * kMostExactRows);
+                                                        merits + i * scan.pitch);
   }
 }
 

@@ -6,6 +6,27 @@
 namespace simsearch::cpu {
 namespace {
 
+SS_INLINE RowTerms terms_of_row(const Scan& scan, const float* x, float square) {
+  if (square != 0) return float_row_terms(scan.metric, square);
+  int32_t bits = 0;
+  for (int64_t j = 0; j < scan.dim; ++j) bits |= bit_cast<int32_t>(x[j]);
+  return bits & 0x7fffffff ? always_survives() : zero_row_terms();
+}
+
+// The same for a row of each quarter, which nearly always are in range.
+SS_INLINE void write_terms(const Scan& scan, const float* const (&x)[4], Floats4 squares, RowTerms* terms, int step) {
+  const Ints4 usual = (squares >= kLeastFloatSquare) & (squares <= kMostFloatSquare);
+  if (__builtin_expect(not_below(__builtin_convertvector(usual, Floats4), Floats4{}), 0)) {
+    for (int r = 0; r < 4; ++r) terms[r * step] = terms_of_row(scan, x[r], squares[r]);
+    return;
+  }
+  const Floats4 norms = root(squares), ones = Floats4{} + 1;
+  Floats4 t[4] = {ones, {}, norms, {}};
+  if (scan.metric == Metric::cosine) t[0] = 1 / norms, t[2] = ones;
+  transpose(t);
+  SS_UNROLL for (int r = 0; r < 4; ++r) store(terms + r * step, t[r]);
+}
+
 // Four rows against one query. The first query's pass also sums the rows' squares, so memory is read once.
 template <bool kFirst>
 SS_INLINE void float_rows(const Scan& scan, int query, int row) {
@@ -29,10 +50,7 @@ SS_INLINE void float_rows(const Scan& scan, int query, int row) {
       add(r, j, j + kLanes <= scan.dim ? load<Floats>(x[r] + j) : load_first(x[r] + j, scan.dim - j));
     }
   }
-  if (kFirst) {
-    const Floats4 square = sum_each(squares);
-    SS_UNROLL for (int r = 0; r < 4; ++r) scan.terms[row + r * step] = float_row_terms(scan.metric, square[r]);
-  }
+  if (kFirst) write_terms(scan, x, sum_each(squares), scan.terms + row, step);
   select_rows(scan, factors_of(scan, query), query, row, step, sum_each(products));
 }
 
@@ -57,7 +75,7 @@ SS_INLINE void float_panel(const Scan& scan, int query, int row) {
   const float* x[kRows];
   SS_UNROLL for (int r = 0; r < kRows; ++r) x[r] = reinterpret_cast<const float*>(scan.row[row + r]);
   if (query == 0) {
-    for (int r = 0; r < kRows; ++r) scan.terms[row + r] = float_row_terms(scan.metric, float_square(x[r], scan.dim));
+    for (int r = 0; r < kRows; ++r) scan.terms[row + r] = terms_of_row(scan, x[r], float_square(x[r], scan.dim));
   }
   Floats low[kRows] = {}, high[kRows] = {};
   for (int64_t j = 0; j < scan.dim; ++j, q += kFloatPanel) {

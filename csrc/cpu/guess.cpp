@@ -45,6 +45,7 @@ double guess_thresholds(const Search& search, const Party& party, const float* c
   BestK best(queries.count(), rank, {});
   for (int i = 0; i < queries.count(); ++i) best.set_threshold(i, results.threshold(i));
   Batch(search, sample, centre, queries, best, passing_hits(rank, sample.row_count), threads).run();
+  best.catch_up();
   for (int i = 0; i < queries.count(); ++i) results.set_threshold(i, best.threshold(i));
   return hits;
 }

@@ -13,10 +13,12 @@ void prefetch(const Rows& row) {
 
 }  // namespace
 
-bool Rescorer::rescore(int query, int64_t slot) {
-  const Rows vector = corpus_.lone_vector(slot);
-  if (corpus_.count * corpus_.dim > kCachedValues) prefetch(vector);
-  const float* row = read_row(ops_, vector, scratch_.get());
+bool Rescorer::rescore(int query, int64_t slot, const float* row) {
+  if (!row) {
+    const Rows vector = corpus_.lone_vector(slot);
+    if (corpus_.count * corpus_.dim > kCachedValues) prefetch(vector);
+    row = read_row(ops_, vector, scratch_.get());
+  }
   const Sums sums = ops_.canonical_sums(corpus_.metric, queries_.values(query), row, corpus_.dim);
   if (!is_finite(sums.square)) throw BadRow{BadRow::corpus, slot};
   if ((unpolled_ += corpus_.dim + 100) > 1 << 20) {
@@ -39,6 +41,7 @@ void Rescorer::postpone(const Pair& pair, Cutoffs& cutoffs) {
 }
 
 void Rescorer::finish(Cutoffs& cutoffs) {
+  results_.catch_up();
   postponed_.finish(cutoffs, [this](const auto& pairs) { rescore_all(pairs); });
 }
 

@@ -13,8 +13,8 @@ class Rescorer {
   Rescorer(const Corpus& corpus, const RowOps& ops, const Queries& queries, Results& results, Team& team)
       : corpus_(corpus), ops_(ops), queries_(queries), results_(results), team_(team), scratch_(corpus.dim) {}
 
-  // Returns whether the pair beat its threshold. Throws BadRow.
-  bool rescore(int query, int64_t slot);
+  // Returns whether the pair beat its threshold. `row` has its values, if they are at hand. Throws BadRow.
+  bool rescore(int query, int64_t slot, const float* row = nullptr);
   void postpone(const Pair& pair, Cutoffs& cutoffs);
   // Rescores the postponed pairs that still survive.
   void finish(Cutoffs& cutoffs);

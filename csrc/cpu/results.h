@@ -39,6 +39,8 @@ class Results {
 
   // How many it keeps for each query, or 0 if its thresholds never rise.
   virtual int64_t k() const { return 0; }
+  // Raises the thresholds that lag.
+  virtual void catch_up() {}
   int64_t size(int query) const { return states_[query].size; }
   // The merit that a row of this group must reach too, in a search by groups.
   virtual float group_threshold(int, int64_t) { return -kInfinity; }
@@ -60,50 +62,74 @@ class Results {
   struct State {
     std::atomic<float> threshold{-kInfinity};
     SpinLock lock;
-    bool in_heap = false;
+    bool ordered = false;  // BestK knows where its worst hit is
     int64_t size = 0;
   };
   std::vector<State> states_;
 };
 
-// The threshold is the k-th best merit, once there are k. A query that gets more keeps a heap, worst on top.
+// The threshold is the k-th best merit, once there are k. For a small k, a query that gets more keeps a heap, worst on
+// top. For a large one it gathers half as many again before it chooses among them, and its threshold lags meanwhile.
 class BestK final : public Results {
  public:
-  BestK(int queries, int64_t k, const Groups&) : Results(queries), k_(k), heaps_(queries * k) {}
+  static int64_t room_for(int64_t k) { return k < 256 ? k : k + k / 2; }
+
+  BestK(int queries, int64_t k, const Groups&) : Results(queries), k_(k), room_(room_for(k)), hits_(queries * room_) {}
 
   int64_t k() const override { return k_; }
 
+  void catch_up() override {
+    for (int query = 0; room_ > k_ && query < int(states_.size()); ++query) {
+      std::lock_guard lock(states_[query].lock);
+      if (states_[query].size > k_ + k_ / 16) choose(query);
+    }
+  }
+
   const Hit* sorted(int query, Team& team) {
-    Hit* heap = heaps_.get() + query * k_;
-    sort_hits(heap, states_[query].size, team);
-    return heap;
+    int64_t& size = states_[query].size;
+    sort_hits(hits_of(query), size, team);
+    size = lesser(size, k_);
+    return hits_of(query);
   }
 
  private:
+  Hit* hits_of(int query) const { return hits_.get() + query * room_; }
+
   void add(int query, Hit hit, int64_t) override {
-    Hit* heap = heaps_.get() + query * k_;
-    int64_t& size = states_[query].size;
-    const RanksBefore before;
-    if (size < k_) {
-      heap[size++] = hit;
-      if (size == k_) set_threshold(query, std::max_element(heap, heap + k_, before)->merit);
-      return;
-    }
-    if (!std::exchange(states_[query].in_heap, true)) std::make_heap(heap, heap + k_, before);
-    if (before(hit, heap[0])) {
-      int64_t hole = 0;
-      for (int64_t child; (child = 2 * hole + 1) < k_; hole = child) {
-        child += child + 1 < k_ && before(heap[child], heap[child + 1]);
-        if (!before(hit, heap[child])) break;
-        heap[hole] = heap[child];
-      }
-      heap[hole] = hit;
-      set_threshold(query, heap[0].merit);
-    }
+    Hit* hits = hits_of(query);
+    State& state = states_[query];
+    if (state.size == k_ && room_ == k_) return replace_worst(query, hit);
+    if (state.ordered && !RanksBefore{}(hit, hits[k_ - 1])) return;
+    hits[state.size++] = hit;
+    if (state.size == k_) set_threshold(query, std::max_element(hits, hits + k_, RanksBefore{})->merit);
+    if (state.size == room_ && room_ > k_) choose(query);
   }
 
-  int64_t k_;
-  Buffer<Hit> heaps_;
+  void choose(int query) {
+    Hit* hits = hits_of(query);
+    State& state = states_[query];
+    std::nth_element(hits, hits + k_ - 1, hits + state.size, RanksBefore{});
+    state.size = k_, state.ordered = true;
+    set_threshold(query, hits[k_ - 1].merit);
+  }
+
+  void replace_worst(int query, Hit hit) {
+    Hit* heap = hits_of(query);
+    const RanksBefore before;
+    if (!std::exchange(states_[query].ordered, true)) std::make_heap(heap, heap + k_, before);
+    if (!before(hit, heap[0])) return;
+    int64_t hole = 0;
+    for (int64_t child; (child = 2 * hole + 1) < k_; hole = child) {
+      child += child + 1 < k_ && before(heap[child], heap[child + 1]);
+      if (!before(hit, heap[child])) break;
+      heap[hole] = heap[child];
+    }
+    heap[hole] = hit;
+    set_threshold(query, heap[0].merit);
+  }
+
+  int64_t k_, room_;
+  Buffer<Hit> hits_;
 };
 
 // Everything that reaches a fixed threshold. `total` counts across batches.

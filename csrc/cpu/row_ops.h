@@ -5,16 +5,33 @@
 
 namespace simsearch::cpu {
 
-constexpr int kExactQueries = 4, kMostExactRows = 1024;
+constexpr int kExactQueries = 4, kBoundQueries = 6;  // of a tile
+constexpr int kLineRun = 64;                         // a line of values has room for so many more
 
 // Some rows in float64, for the canonical scores of many pairs. The elements of each partial sum are a run, and the
 // runs are in the order in which the fold joins them: the first with the second, those with the next two, and so on.
 struct ExactScan {
   Metric metric;
   int64_t dim;
-  const int *elements, *ends;  // the element at each place, and the place where each run ends
+  const int *places, *ends;  // the place of each element, and that where each run ends
   int runs, rows;
+  int64_t pitch;                   // of the lines of merits
   const double *panels, *squares;  // the squares only for cosine
+};
+
+// Some rows in float32, interleaved in panels, and their RowTerms. All are in range, or zero.
+struct BoundScan {
+  int64_t dim, pitch;  // of the lines of bounds
+  int rows;
+  const float *panels, *steps, *weights;
+};
+
+// Rows places[0] to places[count - 1] of these.
+struct ListedRows {
+  const float* const* values;
+  const double* squares;
+  const int* places;
+  int count;
 };
 
 struct RowOps {
@@ -35,9 +52,23 @@ struct RowOps {
   void (*test)(const Step* program, const Paged* columns, int64_t first, uint32_t (&passes)[kPredicateRows / 32]);
   // Interleaves float32 rows in panels of `exact_panel`. It reads on to the end of the last panel.
   void (*lay_out_panels)(const ExactScan& scan, const char* const* rows, double* panels, double* squares);
-  // For up to kExactQueries queries, whose elements are in the same order. Each gets a line of kMostExactRows merits.
+  // For up to kExactQueries queries, whose elements are in the same order. Each gets a line of merits.
   void (*exact_merits)(const ExactScan& scan, int count, const double* queries, const double* squares, float* merits);
-  int exact_panel;
+  // `widened` is room for the query and kPartialSums more.
+  void (*merits_of_rows)(Metric metric, const float* query, double square, int64_t dim, const ListedRows& rows,
+                         double* widened, float* merits);
+  // Writes from[i][j] to to[j * pitch + i].
+  void (*interleave)(const float* const* from, int count, int64_t length, float* to, int64_t pitch);
+  // A line of upper bounds for each query. It reads and writes on to a multiple of kBoundQueries.
+  void (*bound_lines)(const BoundScan& scan, int count, const float* const* queries, const QueryFactors<float>* factors,
+                      float* lines);
+  // A value that k of a line's reach, and usually not many more. `spare` is as long as the line.
+  float (*find_bar)(float* line, int count, int k, float* spare);
+  // Lists the values that reach `least`, and their places. Returns how many they are.
+  int (*list_reaching)(const float* line, int count, float least, float* found, int* places);
+  // The places of a line's values, from the highest, and among equals from the first. It takes quadratic time.
+  void (*rank_few)(const float* line, int count, int* order);
+  int exact_panel, bound_panel;
 };
 
 extern const RowOps kPortableOps, kAvx2Ops, kAvx512Ops;

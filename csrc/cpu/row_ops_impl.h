@@ -2,6 +2,7 @@
 #pragma once
 
 #include "exact_tiles.h"
+#include "line_ops.h"
 
 namespace simsearch::cpu {
 namespace {
@@ -27,6 +28,10 @@ void widen(const char* from, Type type, int64_t dim, float* to) {
       for (; j < dim; ++j) to[j] = uint8_t(from[j]);
       break;
     case Type::f64:
+      for (; j + 8 <= dim; j += 8) {
+        __builtin_prefetch(from + 8 * j + 4096, 0, 2);  // which is usually in the rows that come next
+        SS_UNROLL for (int i = 0; i < 8; ++i) to[j + i] = float(load<double>(from + 8 * (j + i)));
+      }
       for (; j < dim; ++j) to[j] = float(load<double>(from + 8 * j));
       break;
     default:
@@ -47,8 +52,12 @@ SS_INLINE double fold(Doubles (&s)[kSumVectors]) {
 
 enum class Pairing { none, product, difference };
 
-template <Pairing kPair>
-SS_INLINE Sums canonical(const float* query, const float* row, int64_t dim) {
+// A query that has been widened is padded with zeros.
+SS_INLINE Doubles load_widened(const double* from) { return load<Doubles>(from); }
+SS_INLINE Doubles load_first_widened(const double* from, int64_t) { return load<Doubles>(from); }
+
+template <Pairing kPair, class Element>
+SS_INLINE Sums canonical(const Element* query, const float* row, int64_t dim) {
   // The last, short round is padded with zeros, which change no sum.
   const int64_t whole = dim / kPartialSums * kPartialSums;
   Doubles pairs[kSumVectors], squares[kSumVectors];
@@ -78,6 +87,19 @@ Sums canonical_sums(Metric metric, const float* query, const float* row, int64_t
 }
 
 double square(const float* row, int64_t dim) { return canonical<Pairing::none>(row, row, dim).square; }
+
+void merits_of_rows(Metric metric, const float* query, double square, int64_t dim, const ListedRows& rows,
+                    double* widened, float* merits) {
+  int64_t j = 0;
+  for (; j + kDoubles <= dim; j += kDoubles) store(widened + j, load_widened(query + j));
+  if (j < dim) store(widened + j, load_first_widened(query + j, dim - j));
+  for (int i = 0; i < rows.count; ++i) {
+    const float* row = rows.values[rows.places[i]];
+    const double pair = metric == Metric::l2 ? canonical<Pairing::difference>(widened, row, dim).pair
+                                             : canonical<Pairing::product>(widened, row, dim).pair;
+    merits[i] = merit(metric, {pair, rows.squares[rows.places[i]]}, square);
+  }
+}
 
 float subtract_centre(const float* row, const float* centre, Centring centring, int64_t dim, float* v) {
   // Magnitudes are compared as integers, which the compiler may vectorise.
@@ -164,8 +186,9 @@ void test(const Step* program, const Paged* columns, int64_t first, uint32_t (&p
   evaluate<kPredicateRows>(program, first, [&](int column) { return columns[column].at<int64_t>(first); }, passes);
 }
 
-constexpr RowOps kOps{widen,       canonical_sums, square,         subtract_centre, encode,     project,
-                      join_planes, test,           lay_out_panels, exact_merits,    kExactPanel};
+constexpr RowOps kOps{widen,       canonical_sums, square,         subtract_centre, encode,         project,
+                      join_planes, test,           lay_out_panels, exact_merits,    merits_of_rows, interleave,
+                      bound_lines, find_bar,       list_reaching,  rank_few,        kExactPanel,    kBoundPanel};
 
 }  // namespace
 }  // namespace simsearch::cpu

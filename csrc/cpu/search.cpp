@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "costs.h"
+#include "few_rows.h"
 #include "float_mode.h"
 #include "groups.h"
 #include "guess.h"
@@ -30,7 +31,8 @@ void run_batches(const Search& search, const Party& party, const float* centre, 
                              (count >= kQueryGroup * threads || rows < 256 * lesser<int64_t>(count, threads));
   if (split_queries) threads = int(lesser<int64_t>(threads, count));
   const int sharers = split_queries ? threads : 1;
-  const int64_t bytes_each = 10 * dim + k * (search.groups ? BestGroups::kBytesPerHit : sizeof(Hit));
+  const int64_t bytes_each =
+      10 * dim + (search.groups ? k * BestGroups::kBytesPerHit : BestK::room_for(k) * sizeof(Hit));
   int64_t size = std::clamp<int64_t>(kBatchBytes / sharers / bytes_each, 1, kBatchQueries);
   size = ceil_div(count, round_up(ceil_div(count, size), sharers));
   if (size > kQueryGroup) size = round_up(size, kQueryGroup);
@@ -122,6 +124,7 @@ int64_t best_k(const Search& search, const TopK& out) {
 
 int64_t top_k(const Search& search, const TopK& out) {
   DefaultFloatMode mode;
+  if (search_few_rows(search, out)) return out.k;
   return search.groups ? best_k<BestGroups>(search, out) : best_k<BestK>(search, out);
 }
 

@@ -86,6 +86,14 @@ SS_INLINE Doubles root(Doubles v) {
 #endif
 }
 
+SS_INLINE Floats4 root(Floats4 v) {
+#if defined(__x86_64__)
+  return _mm_sqrt_ps(v);
+#else
+  return Floats4{__builtin_sqrtf(v[0]), __builtin_sqrtf(v[1]), __builtin_sqrtf(v[2]), __builtin_sqrtf(v[3])};
+#endif
+}
+
 SS_INLINE Doubles fused(Doubles a, Doubles b, Doubles c) {
 #if defined(__AVX512F__)
   return _mm512_fmadd_pd(a, b, c);

@@ -1,14 +1,14 @@
 #include "sorting.h"
 
 #include <algorithm>
-#include <vector>
+#include <utility>
 
 #include "buffer.h"
 
 namespace simsearch::cpu {
 namespace {
 
-constexpr int64_t kFewHits = 24, kMostBuckets = 1 << 12, kPolledHits = 1 << 16;
+constexpr int64_t kFewHits = 48, kPolledHits = 1 << 16;
 
 void sort_by_comparing(Hit* hits, int64_t count, Team& team) {
   if (count < kPolledHits) return std::sort(hits, hits + count, RanksBefore{});
@@ -19,39 +19,47 @@ void sort_by_comparing(Hit* hits, int64_t count, Team& team) {
   });
 }
 
-// Deals the hits into buckets of equal spans of merit, and sorts the crowded ones likewise.
-void sort_by_merit(Hit* hits, int64_t count, Hit* spare, int levels, Team& team) {
-  float best = -kInfinity, worst = kInfinity;
-  for (int64_t i = 0; i < count; ++i) best = greater(best, hits[i].merit), worst = lesser(worst, hits[i].merit);
-  const int64_t buckets = lesser(2 * count, kMostBuckets);
-  const float scale = (buckets - 1) / (best - worst);
-  if (levels == 0 || !(scale > 0 && scale < kInfinity)) return sort_by_comparing(hits, count, team);
-  const auto bucket = [&](const Hit& hit) { return int((best - hit.merit) * scale); };
-
-  std::vector<int64_t> ends(buckets + 1);
-  for (int64_t i = 0; i < count; ++i) ++ends[bucket(hits[i]) + 1];
-  for (int64_t b = 1; b < buckets; ++b) ends[b] += ends[b - 1];
-  for (int64_t i = 0; i < count; ++i) {
-    spare[ends[bucket(hits[i])]++] = hits[i];
-    if ((i + 1) % kPolledHits == 0) team.poll();
-  }
-  for (int64_t b = 0, first = 0; b < buckets; first = ends[b++]) {
-    if (ends[b] - first <= kFewHits) continue;
-    sort_by_merit(spare + first, ends[b] - first, hits + first, levels - 1, team);
-    if (count >= kPolledHits) team.poll();
-  }
-  for (int64_t i = 0; i < count; ++i) {  // each is now near its place
-    int64_t place = i;
-    for (; place > 0 && RanksBefore{}(spare[i], hits[place - 1]); --place) hits[place] = hits[place - 1];
-    hits[place] = spare[i];
+// Calls step(i) for i below `count`.
+template <class Step>
+void for_each_polling(int64_t count, Team& team, Step step) {
+  for (int64_t first = 0; first < count; first += kPolledHits) {
+    if (first) team.poll();
+    for (int64_t i = first, end = lesser(count, first + kPolledHits); i < end; ++i) step(i);
   }
 }
 
 }  // namespace
 
+const uint64_t* sort_keys(uint64_t* keys, int64_t count, uint64_t* spare, Team& team) {
+  uint32_t places[4][256] = {};
+  const auto digit = [](uint64_t key, int pass) { return uint8_t(key >> (32 + 8 * pass)); };
+  for_each_polling(count, team, [&](int64_t i) {
+    for (int pass = 0; pass < 4; ++pass) ++places[pass][digit(keys[i], pass)];
+  });
+  for (int pass = 0; pass < 4; ++pass) {
+    uint32_t* own = places[pass];
+    if (own[digit(keys[0], pass)] == count) continue;
+    for (uint32_t i = 0, before = 0; i < 256; ++i) own[i] = std::exchange(before, before + own[i]);
+    for_each_polling(count, team, [=](int64_t i) { spare[own[digit(keys[i], pass)]++] = keys[i]; });
+    std::swap(keys, spare);
+  }
+  return keys;
+}
+
 void sort_hits(Hit* hits, int64_t count, Team& team) {
-  if (count <= kFewHits) return sort_by_comparing(hits, count, team);
-  sort_by_merit(hits, count, Buffer<Hit>(count).get(), 4, team);
+  if (count <= kFewHits || count > UINT32_MAX) return sort_by_comparing(hits, count, team);
+  Buffer<uint64_t> keys(2 * count);
+  for_each_polling(count, team, [&](int64_t i) { keys[i] = sorting_key(hits[i].merit, uint32_t(i)); });
+  const uint64_t* sorted = sort_keys(keys.get(), count, keys.get() + count, team);
+  int64_t* ids = reinterpret_cast<int64_t*>(keys.get() + (sorted == keys.get() ? count : 0));
+  for_each_polling(count, team, [&](int64_t i) { ids[i] = hits[uint32_t(sorted[i])].id; });
+  int64_t first_tied = 0;
+  for_each_polling(count, team, [&](int64_t i) {
+    hits[i] = {float_of(~uint32_t(sorted[i] >> 32)), ids[i]};
+    if (i + 1 < count && sorted[i + 1] >> 32 == sorted[i] >> 32) return;
+    if (i > first_tied) sort_by_comparing(hits + first_tied, i + 1 - first_tied, team);
+    first_tied = i + 1;
+  });
 }
 
 }  // namespace simsearch::cpu

@@ -106,7 +106,7 @@ class Worker {
     } else {
       scan_floats();
     }
-    bound_rests_.note(rescored_ * rescoring_nanoseconds(search_.corpus.dim) <=
+    bound_rests_.note(rescored_ * rescoring_nanoseconds(search_.corpus, sketch) <=
                       kExactMargin * exact_scan_nanoseconds(search_, block_.rows(), queries_));
   }
 
@@ -143,10 +143,11 @@ class Worker {
     Pass& pass = *self.pass_;
     const int64_t slot = self.block_.slot(row);
     if (!self.search_.own.admits(self.batch_.queries_.number(query), slot)) return;
-    self.consider(pass, {upper, query, slot}, coding_margin(pass.packed.terms(query).factors, scan.terms[row]));
+    self.consider(pass, {upper, query, slot}, coding_margin(pass.packed.terms(query).factors, scan.terms[row]),
+                  self.floats_ && &pass == &*self.floats_ ? reinterpret_cast<const float*>(scan.row[row]) : nullptr);
   }
 
-  void consider(Pass& pass, const Pair& pair, float margin) {
+  void consider(Pass& pass, const Pair& pair, float margin, const float* row = nullptr) {
     const auto [upper, query, slot] = pair;
     const float cutoff = pass.cutoffs.of(query, slot, upper);
     if (upper < cutoff) return;
@@ -155,7 +156,7 @@ class Worker {
       rescorer_.postpone(pair, pass.cutoffs);
     } else {
       ++rescored_;
-      in_vain_ += !rescorer_.rescore(query, slot);
+      in_vain_ += !rescorer_.rescore(query, slot, row);
       pass.cutoffs.refresh(query);
     }
   }
@@ -198,6 +199,10 @@ Batch::Batch(const Search& search, const Party& party, const float* centre, cons
   span_ = party.rows ? passing : corpus.count;
   const int64_t row_bytes = code_pitch(corpus.dim) * (centre ? 1 : 4);
   block_rows_ = int(std::min<int64_t>(passing, Block::capacity_for(once ? ceil_div(row_bytes, 8) : row_bytes)));
+  // A column is read quickly only in long runs.
+  if (is_column_major(corpus.borrowed) && !(centre && corpus.sketch))
+    block_rows_ = int(lesser(
+        passing, std::clamp<int64_t>((1 << 18) / corpus.dim / kRowGroup * kRowGroup, block_rows_, 11 * kRowGroup)));
   // A chunk is a run of blocks: long enough to stream well, short enough to balance the threads.
   const int64_t blocks =
       std::clamp<int64_t>(passing / block_rows_ / (16 * threads), 1, once ? 2 : std::max(1, 16 / queries.count()));

@@ -6,14 +6,6 @@
 
 namespace simsearch::gpu {
 
-// Unsigned keys in the order of the floats. NaN is above all, and no float's key is 0.
-SS_DEVICE uint32_t key_of(float x) {
-  const uint32_t bits = bit_cast<uint32_t>(x);
-  return x != x ? ~0u : bits >> 31 ? ~bits : bits | 1u << 31;
-}
-
-SS_DEVICE float float_of(uint32_t key) { return bit_cast<float>(key >> 31 ? key & ~(1u << 31) : ~key); }
-
 struct Kth {
   uint32_t key;
   uint32_t wanted, ties;  // of the items that have this key, how many are among the k largest, and how many there are

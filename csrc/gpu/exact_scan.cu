@@ -1,13 +1,14 @@
-// The scan that prunes nothing: it gives every pair its canonical merit, so its candidates need no rescoring.
+// The scan that needs no bound: it gives every pair its canonical merit, so its candidates need no rescoring.
 //
-// It sums in float64, but in the portable scans' order. That sum and the canonical one are so near that nearly always
-// all between them rounds to one float32, which is then the merit. The rare other pairs are rescored on the spot.
+// It sums in float64, but in the portable scans' order. That sum and the canonical one are so near that all between
+// them usually rounds to one float32, which is then the merit. Other pairs are rescored on the spot, which is slow
+// where they are many: where vectors with negative elements have sums of exactly zero that can still make the result.
 //
 // With u = 2^-53, a sum of d terms is off by at most 1.01 d u of their sizes in any order, and the canonical one by
-// (d / 32 + 6) u. Those sizes add up to at most |q| |x|, or to the sum itself where no term is negative: in l2, whose
-// differences are the same in both, and in counts, whose many sums of zero are thus known to be exact.
-// The row's two squares differ by the same share, so its norms by half of it, and the roots and products add
-// under 16 u. (2 d + 64) u covers all of it. Products of float32 values neither overflow nor underflow.
+// (d / 32 + 6) u. Those sizes add up to at most |q| |x|, or to the sum itself where no term is negative, as in l2,
+// whose differences are the same in both. The row's two squares differ by the same share, so its norms by half of it,
+// and the roots and products add under 16 u. (2 d + 64) u covers all of it. Products of float32 values neither overflow
+// nor underflow.
 #include "tile_scan.h"
 
 namespace simsearch::gpu {
@@ -134,7 +135,8 @@ void scan_with(const ScanWork& work) {
 
 void exact_scan(const ScanWork& work) {
   const Rows& vectors = work.segment.vectors;
-  vectors.type == Type::f32&& reads_in_fours(vectors) ? scan_with<FloatReader>(work) : scan_with<AnyReader>(work);
+  const bool plain = vectors.type == Type::f32 && reads_in_fours(vectors);
+  plain ? scan_with<FloatReader>(work) : scan_with<AnyReader>(work);
 }
 
 }  // namespace simsearch::gpu

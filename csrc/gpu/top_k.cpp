@@ -70,7 +70,7 @@ class TopKSearch {
       double most = 0;  // candidates, of a query that failed
       for (const Outcome& outcome : unusual) {
         const int64_t at = some.number(outcome.query) - first;
-        if (outcome.zero) {
+        if (outcome.zero && !outcome.overflow) {  // what it lost may be a bad row
           zeros.push_back(at);
         } else if (outcome.overflow || (attempt.guesses && outcome.found < k)) {
           failed[failures++] = uint32_t(at);
@@ -80,9 +80,12 @@ class TopKSearch {
         }
       }
       const Way way = attempt.way;
-      attempt = sweep.head_use.in_any_stage() || most == 0 ? Attempt{way} : after(attempt, failures, most);
-      if (way != Way::exact && 2 * some.count > count && (attempt.way != way || 2 * failures <= count))
-        rest_of(way).note(2 * failures <= count);
+      // A further try has neither the head nor guesses, so where those may be the cause, it keeps the way.
+      const bool overflowed_by_itself = most > 0 && !sweep.head_use.in_any_stage();
+      attempt = overflowed_by_itself ? after(attempt, failures, most) : Attempt{way};
+      // A way is judged once most of the batch has been answered by it, or has left it.
+      const bool had_most = 2 * some.count > count, fails_most = 2 * failures > count;
+      if (way != Way::exact && had_most && (!fails_most || attempt.way != way)) rest_of(way).note(!fails_most);
       if (!failures) break;
       Counters::instance().retries += failures;
       shape = shape_for_retry(failures, attempt.way);

@@ -74,7 +74,7 @@ class Costs {
 
 }  // namespace
 
-// The finer ways read the vectors, which must not have to travel for that.
+// The costs know nothing of sending the vectors, which only a finer way would need.
 bool may_choose(const Search& search) {
   if (search.resident.head && search.resident.head->forced()) return false;
   return search.any_scan &&

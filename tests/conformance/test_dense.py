@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from corpora import draw, gaussian
+from corpora import KINDS, draw, gaussian
 from machine import counting, is_emulated
 from oracle import METRICS, same_bits
 
@@ -100,10 +100,17 @@ def test_a_bad_row_is_found_unless_every_filter_leaves_it_out(device, metric):
     assert 150 not in found.ids
 
 
+def test_a_bad_row_is_found_by_zero_queries_among_many_rows_that_have_no_bound(gpu):
+    x = np.full((40_000, 4), 1e-20, np.float32)
+    x[300, 1] = np.nan
+    with pytest.raises(ValueError, match="row 300 has NaN"):
+        simsearch.topk(np.zeros((65, 4)), x, 3, metric="dot", kernel="hip" if gpu == "hip" else "cuda-tiled")
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_guess_that_is_too_high(threads):
     """For k = 400 the sample has one row in eight. The first query's best rows are all among those."""
-    q, x = draw("gaussian", 3, 40_000, 24)
+    q, x = draw("gaussian", 3, 70_000, 24)
     draws = [pow(48271, i + 1, 2**31 - 1) for i in range(200)]  # std::minstd_rand
     x[8 * np.arange(200) + np.array(draws) % 8] = q[0] + 0.01 * gaussian(200, 24, 1)
     same_bits(simsearch.topk(q, x, 400, device="cpu", threads=threads), by_pairs(q, x, 400, "cosine"))
@@ -117,3 +124,32 @@ def test_a_guess_that_is_too_high_on_a_gpu(gpu):
     with counting(gpu) as counted:
         same_bits(simsearch.topk(q, x, 700, device=gpu), by_pairs(q, x, 700, "cosine"))
     assert counted["retries"] > 0
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("rows", "dim", "k"), [(40, 70, 2), (700, 3, 1), (700, 90, 30), (2000, 40, 220)])
+def test_few_rows_of_every_kind_under_ids_in_no_order(kind, metric, rows, dim, k):
+    q, x = draw(kind, 77, rows, dim)
+    ids, mask = np.random.default_rng(0).permutation(rows) - 9, np.arange(rows) % 5 > 0
+    index = simsearch.Index(x, ids=ids, metric=metric, device="cpu")
+    for options in ({"threads": 1}, {"mask": mask, "threads": 3}):
+        same_bits(index.search(q, k, **options), index.search(q, k, kernel="scalar", **options))
+
+
+@pytest.mark.parametrize("kernel", ["scalar", "auto"])
+@pytest.mark.parametrize("k", [256, 1000])
+def test_a_large_k_among_many_rows_that_tie(kernel, k):
+    q, x = (np.rint(part) for part in draw("gaussian", 3, 70_000, 2))
+    for threads in (1, 3):
+        found = simsearch.topk(q, x, k, metric="l2", kernel=kernel, device="cpu", threads=threads)
+        same_bits(found, by_pairs(q, x, k, "l2"))
+
+
+@pytest.mark.parametrize("queries", [1, 200])
+def test_a_column_major_row_that_rounds_to_zero_is_refused(kernel, queries):
+    q, x = draw("gaussian", queries, 300, 20)
+    x = np.asfortranarray(x, np.float64)
+    x[40], x[200] = 0, 1e-60
+    with pytest.raises(ValueError, match="row 200 does not fit float32"):
+        simsearch.topk(q, x, kernel=kernel)

@@ -1,0 +1,157 @@
+// Making and reading a line: one query's bounds or merits, for all of a few rows. Part of row_ops_impl.h.
+#pragma once
+
+#include "row_ops.h"
+#include "simd.h"
+
+namespace simsearch::cpu {
+namespace {
+
+constexpr int kBoundPanel = 2 * kLanes;
+
+SS_INLINE void interleave(const float* const* from, int count, int64_t length, float* to, int64_t pitch) {
+  const int whole = count / 4 * 4;
+  int64_t j = 0;
+  for (; j + 4 <= length; j += 4) {
+    for (int i = 0; i < whole; i += 4) {
+      Floats4 v[4];
+      SS_UNROLL for (int r = 0; r < 4; ++r) v[r] = load<Floats4>(from[i + r] + j);
+      transpose(v);
+      SS_UNROLL for (int r = 0; r < 4; ++r) store(to + (j + r) * pitch + i, v[r]);
+    }
+  }
+  for (int i = 0; i < count; ++i) {
+    for (int64_t at = i < whole ? j : 0; at < length; ++at) to[at * pitch + i] = from[i][at];
+  }
+}
+
+void bound_lines(const BoundScan& scan, int count, const float* const* queries, const QueryFactors<float>* factors,
+                 float* lines) {
+  const int64_t dim = scan.dim, pitch = scan.pitch;
+  for (int row = 0; row < scan.rows; row += kBoundPanel) {
+    for (int first = 0; first < count; first += kBoundQueries) {
+      const float* panel = scan.panels + row * dim;
+      Floats sums[kBoundQueries][2] = {};
+      for (int64_t j = 0; j < dim; ++j, panel += kBoundPanel) {
+        const Floats low = load<Floats>(panel), high = load<Floats>(panel + kLanes);
+        SS_UNROLL for (int i = 0; i < kBoundQueries; ++i) {
+          sums[i][0] += low * queries[first + i][j];
+          sums[i][1] += high * queries[first + i][j];
+        }
+      }
+      SS_UNROLL for (int i = 0; i < 2 * kBoundQueries; ++i) {
+        const int query = first + i / 2, at = row + i % 2 * kLanes;
+        const QueryFactors<float>& q = factors[query];
+        // Adding -0 changes nothing, so the compiler leaves out the terms that only codes have.
+        store(lines + query * pitch + at,
+              upper_bound(sums[i / 2][i % 2], QueryFactors<float>{q.step, q.linear, q.square, 0, 0},
+                          load<Floats>(scan.steps + at), -Floats{}, load<Floats>(scan.weights + at), -Floats{},
+                          -Floats{}));
+      }
+    }
+  }
+}
+
+// The rest read whole runs of kLineRun values, and have this write -infinity after the last.
+SS_INLINE void pad(float* values, int count) {
+  SS_UNROLL for (int i = 0; i < kLineRun; i += kLanes) store(values + count + i, Floats{} - kInfinity);
+}
+
+SS_INLINE Floats larger(Floats a, Floats b) { return a > b ? a : b; }
+
+SS_INLINE float largest(Floats v) {
+  Floats4 quarters[kLanes / 4];
+  store(quarters, v);
+  Floats4 four = quarters[0];
+  SS_UNROLL for (int i = 1; i < kLanes / 4; ++i) four = four > quarters[i] ? four : quarters[i];
+  return greater(greater(four[0], four[2]), greater(four[1], four[3]));
+}
+
+// Of kLanes values from `first` on: how many of all rank before each. Among equals, the earlier does.
+SS_INLINE Ints ranks_from(const float* values, int count, int first) {
+  static constexpr int32_t kNumbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  const Floats own = load<Floats>(values + first);
+  const int end = lesser(count, first + kLanes);
+  Ints ranks{};
+#pragma GCC unroll 4
+  for (int j = 0; j < first; ++j) ranks -= values[j] >= own;
+  for (int j = first; j < end; ++j)
+    ranks -= (values[j] > own) | ((values[j] == own) & (load<Ints>(kNumbers) > j - first));
+#pragma GCC unroll 4
+  for (int j = end; j < count; ++j) ranks -= values[j] > own;
+  return ranks;
+}
+
+void rank_few(const float* values, int count, int* order) {
+  for (int first = 0; first < count; first += kLanes) {
+    const Ints ranks = ranks_from(values, count, first);
+    for (int i = 0; i < lesser(kLanes, count - first); ++i) order[ranks[i]] = first + i;
+  }
+}
+
+// Halves the span of the values while that narrows their count quickly, and then the floats within it.
+SS_INLINE float bisect(const float* values, int count, int k) {
+  Floats tops = Floats{} - kInfinity, bottoms = tops;
+  for (int i = 0; i < count; i += kLanes) {
+    const Floats v = load<Floats>(values + lesser(i, count - kLanes));
+    tops = larger(tops, v), bottoms = larger(bottoms, -v);
+  }
+  float low = 0.0f - largest(bottoms), high = largest(tops);  // k values reach the first, and fewer pass the second
+  for (int round = 0, reaching = count; low < high && reaching > k + k / 16; ++round) {
+    float middle = low / 2 + high / 2;
+    if (round > 12 || !(middle > low && middle <= high))
+      middle = float_of(uint32_t((uint64_t(key_of(low)) + key_of(high) + 1) / 2));
+    if (!(middle > low)) middle = high;  // +0 is not above -0
+    Ints found{};
+#pragma GCC unroll 4
+    for (int i = 0; i < count; i += kLanes) found -= load<Floats>(values + i) >= middle;
+    const Ints4 four = fold_to_four(found);
+    if (const int total = four[0] + four[1] + four[2] + four[3]; total >= k) {
+      low = middle, reaching = total;
+    } else {
+      high = step_down(middle);
+    }
+  }
+  return low;
+}
+
+float find_bar(float* values, int count, int k, float* spare) {
+  pad(values, count);
+  if (k == 1) {
+    Floats tops[2] = {load<Floats>(values), load<Floats>(values + kLanes)};
+    for (int i = 2 * kLanes; i < count; i += 2 * kLanes) {
+      SS_UNROLL for (int v = 0; v < 2; ++v) tops[v] = larger(tops[v], load<Floats>(values + i + v * kLanes));
+    }
+    return largest(larger(tops[0], tops[1]));
+  }
+  // Value i is in lane i % lanes, and the k-th highest of the lanes' tops is a little below the k-th highest of all.
+  if (const int lanes = int(round_up(2 * k, kLanes)); count > 2 * lanes) {
+    for (int lane = 0; lane < lanes; lane += kLanes) {
+      Floats tops = load<Floats>(values + lane);
+      for (int i = lane + lanes; i < count; i += lanes) tops = larger(tops, load<Floats>(values + i));
+      store(spare + lane, tops);
+    }
+    values = spare, count = lanes;
+  }
+  if (count > 48) return bisect(values, count, k);
+  Floats kth = Floats{} - kInfinity;
+  for (int first = 0; first < count; first += kLanes)
+    kth = ranks_from(values, count, first) == k - 1 ? load<Floats>(values + first) : kth;
+  return largest(kth);
+}
+
+int list_reaching(const float* values, int count, float least, float* found, int* places) {
+  int listed = 0;
+  for (int first = 0; first < count; first += kLineRun) {
+    uint64_t reaching = 0;
+    SS_UNROLL for (int i = 0; i < kLineRun; i += kLanes) reaching |=
+        uint64_t(not_below(load<Floats>(values + first + i), least - Floats{})) << i;
+    if (count - first < kLineRun) reaching &= (uint64_t(1) << (count - first)) - 1;
+    for (; reaching; reaching &= reaching - 1, ++listed)
+      found[listed] = values[places[listed] = first + __builtin_ctzll(reaching)];
+  }
+  return listed;
+}
+
+}  // namespace
+}  // namespace simsearch::cpu
