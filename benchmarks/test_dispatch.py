@@ -19,7 +19,8 @@ from simsearch._system import link_speed
 from simsearch._timing import median_seconds
 
 QUERIES, DIMS, ROWS = (1, 8, 64, 512, 4096), (128, 768, 4096), (1, 100, 10_000, 100_000, 1_000_000)
-LIMIT = 2  # seconds
+# A choice is not timed if it is predicted to take over LIMIT seconds, or over SHORT and HOPELESS times the best.
+LIMIT, SHORT, HOPELESS = 2, 0.02, 10
 BEST_CPU_FLOAT, BEST_CPU = cpu.best_kernel(False), cpu.best_kernel(True)
 
 
@@ -88,14 +89,18 @@ def test_auto_against_the_best_forced_choice(benchmark, note, tmp_path, monkeypa
     cells, skipped = [], []
     for where, work, search, kernels in grid():
         name = f"{where} {work.queries} x {work.rows} x {work.dim}"
-        slow = [kernel for kernel in kernels if predicted(work, kernel) > LIMIT]
+        most = min(LIMIT, max(SHORT, HOPELESS * min(predicted(work, kernel) for kernel in kernels)))
+        slow = [kernel for kernel in kernels if predicted(work, kernel) > most]
         skipped += [f"{name} {kernel}" for kernel in slow]
         if slow == kernels:
             continue
         calls = {k: functools.partial(search, kernel=k) for k in [*kernels, "auto"] if k not in slow}
+        # With only its device named, a search may leave its kernel for a finer scan.
+        named = uncalibrated.best_kernels(routes.profile(), work, kernels, settings.threads_for())
+        calls |= {device: functools.partial(search, device=device) for device, (_, k) in named.items() if k not in slow}
         times = time_in_turns(calls)
         auto = times.pop("auto")
-        cells.append({"name": name, "work": work, "kernels": kernels, "times": times, "auto": auto})
+        cells.append({"name": name, "work": work, "kernels": kernels, "named": named, "times": times, "auto": auto})
     card = started_card()
     machine = {
         "threads": settings.threads_for(),
@@ -112,7 +117,7 @@ def test_auto_against_the_best_forced_choice(benchmark, note, tmp_path, monkeypa
         note(f"  {ratio:.2f}x {cell['name']}: {uncalibrated.in_milliseconds(cell['times'] | {'auto': cell['auto']})}")
     for line in uncalibrated.report(benchmark.extra_info):
         note(line)
-    note(f"skipped, as predicted to take over {LIMIT} s: {'; '.join(skipped)}")
+    note(f"skipped, as predicted to be too slow: {'; '.join(skipped)}")
 
 
 def test_the_cost_of_choosing(benchmark, note):

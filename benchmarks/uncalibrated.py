@@ -26,15 +26,24 @@ def default_profile(machine: dict[str, Any]) -> cost.Profile:
     return cards.carried_over(profile, Card(*machine["card"]), machine["link"]) if machine["card"] else profile
 
 
-def choice(profile: cost.Profile, cell: dict[str, Any], threads: int) -> str:
-    """The kernel that "auto" takes among the cell's, once the GPU is ready."""
-    work, options = cost.Work(*cell["work"]), []
-    for kernel in cell["kernels"]:
+def best_kernels(
+    profile: cost.Profile, work: cost.Work, kernels: list[str], threads: int
+) -> dict[str, tuple[float, str]]:
+    """For each device, the predicted seconds and the kernel that it would take among these."""
+    found = {}
+    for kernel in kernels:
         on_gpu = kernel.startswith("cuda")
         best = cost.on_gpu(profile, work) if on_gpu else cost.on_cpu(profile, work, threads)
         if best.sketch == ("int8" in kernel):
-            options.append((best.seconds, on_gpu, kernel))
-    return min(options)[2]
+            found["cuda" if on_gpu else "cpu"] = best.seconds, kernel
+    return found
+
+
+def choice(profile: cost.Profile, cell: dict[str, Any], threads: int) -> str:
+    """What "auto" takes once the GPU is ready: a device, if that was timed with the same kernel, or else the kernel."""
+    options = best_kernels(profile, cost.Work(*cell["work"]), cell["kernels"], threads)
+    device = min(options, key=options.__getitem__)
+    return device if options[device][1] == cell["named"][device][1] else options[device][1]
 
 
 def report(saved: dict[str, Any]) -> list[str]:

@@ -49,6 +49,9 @@ inline double passing_hits(int64_t k, int64_t rows) {
 
 // ---- Few rows; see few_rows.h ----
 
+constexpr double kSortingNanoseconds = 8;  // for each row
+
+inline double narrowing_nanoseconds(int rows) { return 70 + 4.0 * rows; }
 inline double listed_row_nanoseconds(int64_t dim) { return 17 + dim / 8.0; }
 
 // The most rows of a query that are sooner rescored than given a line of merits.

@@ -5,6 +5,8 @@
 #pragma once
 
 #include "line_ops.h"
+#include "row_ops.h"
+#include "simd.h"
 
 namespace simsearch::cpu {
 namespace {

@@ -28,8 +28,10 @@ class FewRows {
     const Corpus& corpus = search.corpus;
     int64_t next = 0;
     if (corpus.sketch || search.filter.mask) {
-      search.filter.list(next, corpus.count, count, ids.get());
-      block_.take_listed(ids.get(), next = 0, count);
+      slots_ = Buffer<int64_t>(count);
+      search.filter.list(next, corpus.count, count, slots_.get());
+      next = 0;
+      block_.take_listed(slots_.get(), next, count);
     } else {
       block_.take_adjacent({}, next, count);
     }
@@ -51,7 +53,7 @@ class FewRows {
 
   // Each of these two is laid out when it is first wanted.
   const BoundScan& bound_scan() {
-    std::call_once(has_floats_, [&] {
+    if (std::lock_guard lock(laying_out_); !floats_) {
       const int64_t dim = search_.corpus.dim, panel = ops_.bound_panel, padded = round_up(count, panel);
       floats_ = Buffer<float>(padded * (dim + 2));
       float *steps = floats_.get() + padded * dim, *weights = steps + padded;
@@ -63,22 +65,24 @@ class FewRows {
         steps[row] = terms.step, weights[row] = terms.weight;
       }
       bound_scan_ = {dim, pitch, count, floats_.get(), steps, weights};
-    });
+    }
     return bound_scan_;
   }
 
   const ExactScan& exact_scan() {
-    std::call_once(has_doubles_, [&] {
+    if (std::lock_guard lock(laying_out_); !doubles_) {
+      order_.emplace(search_.corpus.dim);
       const int64_t dim = search_.corpus.dim, padded = round_up(count, ops_.exact_panel);
       doubles_ = Buffer<double>(padded * (dim + 1));
       double* own_squares = doubles_.get() + padded * dim;
-      exact_scan_ = order_.emplace(dim).scan(search_.corpus.metric, count, pitch, doubles_.get(), own_squares);
+      exact_scan_ = order_->scan(search_.corpus.metric, count, pitch, doubles_.get(), own_squares);
       ops_.lay_out_panels(exact_scan_, reinterpret_cast<const char* const*>(values.get()), doubles_.get(), own_squares);
-    });
+    }
     return exact_scan_;
   }
 
-  const SummingOrder& order() const { return *order_; }  // of that
+  // Only after `exact_scan`.
+  const SummingOrder& order() const { return *order_; }
 
   const int count;
   const int64_t pitch;  // of a line
@@ -91,8 +95,9 @@ class FewRows {
  private:
   const Search& search_;
   const RowOps& ops_;
+  Buffer<int64_t> slots_;
   Block block_;
-  std::once_flag has_floats_, has_doubles_;
+  std::mutex laying_out_;
   Buffer<float> floats_;
   Buffer<double> doubles_;
   std::optional<SummingOrder> order_;
@@ -117,7 +122,7 @@ class Answerer {
         found_(&lines_[round_up(at_once, kBoundQueries) * rows.pitch]),
         spare_(found_ + rows.pitch),
         places_(2 * rows.pitch),
-        order_(places_.get() + rows.pitch),
+        ranked_(places_.get() + rows.pitch),
         widened_(at_once * dim_ + kPartialSums) {
     if (!is_plain_float32(search.queries)) converted_ = Buffer<float>(at_once * dim_);
   }
@@ -210,12 +215,12 @@ class Answerer {
     return kept;
   }
 
-  // Declines where too many rows are near the k-th. The margin is a guess, which the cutoff has to confirm.
+  // Declines where too many rows are near the k-th. The margin should do, but only the cutoff proves that it did.
   bool answer_by_bounds(const Query& query, float* line) {
     const float bar = ops_.find_bar(line, rows_.count, k_, spare_), allowed = margin(query, bar);
     float least = bar - allowed;
     int count = ops_.list_reaching(line, rows_.count, least, found_, places_.get());
-    if ((count - k_) * (dim_ + 200) > 600 + 40 * count) {
+    if ((count - k_) * listed_row_nanoseconds(dim_) > narrowing_nanoseconds(count)) {
       least = greater(least, ops_.find_bar(found_, count, k_, spare_) - allowed);
       count = narrow(count, least, count);
     }
@@ -225,32 +230,38 @@ class Answerer {
     return cutoff(metric_, query.terms, write(query, count)) >= least;
   }
 
+  // Before the rows are sorted.
+  bool pays_to_narrow(int count) const {
+    return k_ == 1 ? count > 1 : (count - k_) * kSortingNanoseconds > narrowing_nanoseconds(count) / 2;
+  }
+
   void answer_by_merits(const Query& query, float* line) {
     int count = rows_.count;
-    const float bar = count > k_ + k_ / 4 + 8 || k_ == 1 ? ops_.find_bar(line, count, k_, spare_) : -kInfinity;
+    const float bar = pays_to_narrow(count) ? ops_.find_bar(line, count, k_, spare_) : -kInfinity;
     count = ops_.list_reaching(line, count, bar, found_, places_.get());
-    if (count > k_ + k_ / 4 + 32) count = narrow(count, ops_.find_bar(found_, count, k_, spare_), k_);
+    if (pays_to_narrow(count)) count = narrow(count, ops_.find_bar(found_, count, k_, spare_), k_);
     write(query, count);
   }
 
   // The best k of the listed rows, whose merits have been found. Returns the last one's.
   float write(const Query& query, int count) {
     if (count == 1) {
-      order_[0] = 0;
+      ranked_[0] = 0;
     } else if (count <= kMostCounted) {
-      ops_.rank_few(found_, count, order_);
+      ops_.rank_few(found_, count, ranked_);
     } else {
       if (!keys_) keys_ = Buffer<uint64_t>(2 * rows_.count);
       for (int i = 0; i < count; ++i) keys_[i] = sorting_key(found_[i], i);
       const uint64_t* sorted = sort_keys(keys_.get(), count, keys_.get() + count, search_.team);
-      for (int j = 0; j < k_; ++j) order_[j] = int(uint32_t(sorted[j]));
+      for (int j = 0; j < k_; ++j) ranked_[j] = int(uint32_t(sorted[j]));
     }
     float* scores = out_.scores + query.number * k_;
     int64_t* ids = out_.ids + query.number * k_;
     const int64_t* row_ids = rows_.ids.get();
     const int* places = places_.get();
-    for (int j = 0; j < k_; ++j) scores[j] = score_of(metric_, found_[order_[j]]), ids[j] = row_ids[places[order_[j]]];
-    return found_[order_[k_ - 1]];
+    for (int j = 0; j < k_; ++j)
+      scores[j] = score_of(metric_, found_[ranked_[j]]), ids[j] = row_ids[places[ranked_[j]]];
+    return found_[ranked_[k_ - 1]];
   }
 
   const Search& search_;
@@ -266,7 +277,7 @@ class Answerer {
   Buffer<float> lines_, converted_;
   float *const found_, *const spare_;  // the first has a value for each listed row
   Buffer<int> places_;                 // of the listed rows
-  int* const order_;                   // of the list
+  int* const ranked_;                  // places in that list
   Buffer<double> widened_;
   Buffer<uint64_t> keys_;
   Query bounded_[kQueriesAtOnce], exact_[kQueriesAtOnce];
@@ -290,6 +301,7 @@ bool search_few_rows(const Search& search, const TopK& out) {
     for (int64_t first; (first = next.fetch_add(at_once)) < queries;) {
       if (first) search.team.poll();
       answerer.answer(first, int(lesser<int64_t>(at_once, queries - first)));
+      search.team.give_way();
     }
   };
   search.team.run(plan.threads, std::cref(work), plan.nanoseconds);

@@ -52,7 +52,7 @@ void bound_lines(const BoundScan& scan, int count, const float* const* queries, 
   }
 }
 
-// The rest read whole runs of kLineRun values, and have this write -infinity after the last.
+// So that whole vectors can be read.
 SS_INLINE void pad(float* values, int count) {
   SS_UNROLL for (int i = 0; i < kLineRun; i += kLanes) store(values + count + i, Floats{} - kInfinity);
 }
@@ -89,7 +89,7 @@ void rank_few(const float* values, int count, int* order) {
   }
 }
 
-// Halves the span of the values while that narrows their count quickly, and then the floats within it.
+// Halves the span of the values, which usually ends within a dozen rounds, and after that the floats within it.
 SS_INLINE float bisect(const float* values, int count, int k) {
   Floats tops = Floats{} - kInfinity, bottoms = tops;
   for (int i = 0; i < count; i += kLanes) {

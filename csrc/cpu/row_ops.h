@@ -62,7 +62,7 @@ struct RowOps {
   // A line of upper bounds for each query. It reads and writes on to a multiple of kBoundQueries.
   void (*bound_lines)(const BoundScan& scan, int count, const float* const* queries, const QueryFactors<float>* factors,
                       float* lines);
-  // A value that k of a line's reach, and usually not many more. `spare` is as long as the line.
+  // A value that k of a line's reach, and usually not many more. It overwrites the line's room, and `spare` is as long.
   float (*find_bar)(float* line, int count, int k, float* spare);
   // Lists the values that reach `least`, and their places. Returns how many they are.
   int (*list_reaching)(const float* line, int count, float least, float* found, int* places);

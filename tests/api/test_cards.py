@@ -132,9 +132,9 @@ def test_the_benchmark_replays_the_dispatchers_own_choices(plug_in):
     profile, chosen = uncalibrated.default_profile(json.loads(json.dumps(machine))), set()
     kernels = [cpu.best_kernel(False).name, cpu.best_kernel(True).name, "cuda-tiled", "cuda-int8"]
     for queries, rows in itertools.product((1, 8, 64, 4096), (1, 100, 10_000, 10**6)):
-        cell = {"work": Work(queries, rows, 768, min(10, rows)), "kernels": kernels}
+        options = uncalibrated.best_kernels(profile, Work(queries, rows, 768, min(10, rows)), kernels, 8)
         chosen.add(kernel := plan(queries, rows, 768).kernel)
-        assert uncalibrated.choice(profile, cell, 8) == kernel
+        assert min(options.values())[1] == kernel
     assert len(chosen) >= 3
 
 

@@ -140,7 +140,10 @@ void check(Kind kind, Metric metric, int64_t queries, int64_t rows, int64_t dim)
   for (const cpu::Kernel& kernel : cpu::kernels()) {
     for (const auto& [corpus, head] : {std::pair<Corpus, Head>{bare, {}}, {index, {}}, {index, axes.head}}) {
       if (!cpu::has(kernel.isa) || (head && !kernel.sketch)) continue;
-      if (agrees({corpus, filter, data.rows.slice(0, queries), kernel, team, {}, {}, head}, expected)) continue;
+      const auto agrees_if = [&](bool any_scan) {
+        return agrees({corpus, filter, data.rows.slice(0, queries), kernel, team, {}, {}, head, any_scan}, expected);
+      };
+      if (agrees_if(false) && (head || agrees_if(true))) continue;
       printf("%s is wrong: data %d, metric %d, %d x %d x %d\n", kernel.name, int(kind), int(metric), int(queries),
              int(rows), int(dim));
       exit(1);
@@ -151,7 +154,8 @@ void check(Kind kind, Metric metric, int64_t queries, int64_t rows, int64_t dim)
 }  // namespace
 
 int main() {
-  const int64_t shapes[][3] = {{1, 500, 1}, {19, 1200, 3}, {3, 300, 33}, {35, 130, 100}, {10, 50, 769}, {2, 30, 4096}};
+  const int64_t shapes[][3] = {{1, 500, 1},   {19, 1200, 3}, {3, 300, 33}, {35, 130, 100},
+                               {10, 50, 769}, {2, 30, 4096}, {50, 400, 12}};
   int cases = 0;
   for (Kind kind : {Kind::gaussian, Kind::tight_cluster, Kind::signs, Kind::extreme_norms, Kind::float16}) {
     for (Metric metric : {Metric::cosine, Metric::dot, Metric::l2}) {

@@ -34,6 +34,8 @@ void searches() {
   for (float& value : values) value = normal(random);
   const Corpus corpus = bare_corpus(Metric::cosine, dense_rows(values.data(), kRows, kDim, Type::f32));
 
+  const Corpus few = bare_corpus(Metric::cosine, corpus.borrowed.slice(0, 300));
+
   std::vector<int64_t> keys(kRows), starts;
   for (int64_t& key : keys) key = random() % 50;
   const Page page{reinterpret_cast<char*>(keys.data()), kRows};
@@ -49,10 +51,12 @@ void searches() {
   for (const cpu::Kernel& candidate : cpu::kernels()) kernel = cpu::has(candidate.isa) ? &candidate : kernel;
   const auto answer = [&](int kind, int threads) {
     cpu::Team team(threads);
-    cpu::Search search{corpus, {nullptr, kRows}, corpus.borrowed.slice(0, kind == 0 ? 1 : kQueries), *kernel, team};
+    cpu::Search search{
+        kind == 5 ? few : corpus, {nullptr, kRows}, corpus.borrowed.slice(0, kind == 0 ? 1 : kQueries), *kernel, team};
     if (kind == 2) search.own = {steps.data(), starts.data(), &column, 1};
     if (kind == 3) search.groups = {column, 7};
-    std::vector<float> scores(kQueries * kK);
+    if (kind == 5) search.filter.passing = few.count, search.queries = corpus.borrowed, search.any_scan = true;
+    std::vector<float> scores(search.queries.count * kK);
     std::vector<int64_t> ids(scores.size());
     Range range{0.5f, INT64_MAX, {}};
     kind == 4 ? cpu::range_search(search, range) : void(cpu::top_k(search, {kK, scores.data(), ids.data()}));
@@ -60,9 +64,9 @@ void searches() {
     return ids;
   };
   std::vector<std::vector<int64_t>> expected;
-  for (int kind = 0; kind < 5; ++kind) expected.push_back(answer(kind, 1));
+  for (int kind = 0; kind < 6; ++kind) expected.push_back(answer(kind, 1));
   on_four_threads([&](int caller) {
-    for (int turn = caller; turn < caller + 15; ++turn) require(answer(turn % 5, 4) == expected[turn % 5], "a search");
+    for (int turn = caller; turn < caller + 15; ++turn) require(answer(turn % 6, 4) == expected[turn % 6], "a search");
   });
 }
 

@@ -10,6 +10,7 @@ WORTH_THREADS = 80e-6  # seconds; a shorter search stays on one thread
 _TEAM_MARGIN = 30e-6
 _CENTRE_SAMPLE = 240
 _PAIRS_IN_FLIGHT = 2**21
+_FEW_ROWS, _FEW_VALUES = 2**16, 2**22
 
 
 class Work(NamedTuple):
@@ -89,7 +90,7 @@ def cpu_quantities(work: Work, route: str, grouping: Grouping) -> Rates:
 
 
 def gpu_quantities(work: Work, route: str) -> Rates:
-    few, tile = (32, 128) if route.endswith("floats") else (4, 64)
+    few, tile = (8, 32 if work.queries <= 96 else 128) if route.endswith("floats") else (4, 64)
     if work.queries <= few:
         return _quantities(work, route, work.queries * work.rows)
     # Beyond a few queries, a kernel multiplies whole tiles, and one takes as long on an empty device as on a full one.
@@ -129,8 +130,22 @@ def routes(work: Work, on_gpu: bool) -> dict[str, bool]:
     return {f"{prefix}floats": False, f"{prefix}sketching": True}
 
 
+def few_rows_seconds(profile: Profile, work: Work, threads: int) -> float:
+    """Of csrc/cpu/few_rows.h, which stands in for any kernel that was not named. The profile's float32 scan sets its
+    pace, and threads share only the queries."""
+    if work.rows > _FEW_ROWS or work.rows * work.dim > _FEW_VALUES:
+        return math.inf
+    rates, width = profile.cpu["floats"], work.dim + ROW_OVERHEAD
+    each = max(work.rows, 16) * (work.dim + 8) + 4 * min(work.k, work.rows) * (width + 200) + 10 * width
+    laying_out, answering = 20 * work.rows * width * rates.multiply, work.queries * each * rates.multiply
+    if (sharers := min(threads, profile.threads, work.queries // 6)) > 1:
+        answering = min(answering, profile.team["floats"].call + 1.5 * answering / sharers)
+    return (rates.call + laying_out + answering) * 1e-9
+
+
 def on_cpu(profile: Profile, work: Work, threads: int) -> Estimate:
-    return min(Estimate(cpu_seconds(profile, work, route, threads), s) for route, s in routes(work, False).items())
+    best = min(Estimate(cpu_seconds(profile, work, route, threads), s) for route, s in routes(work, False).items())
+    return best._replace(seconds=min(best.seconds, few_rows_seconds(profile, work, threads)))
 
 
 def on_gpu(profile: Profile, work: Work) -> Estimate:
