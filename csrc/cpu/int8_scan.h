@@ -14,7 +14,7 @@ namespace {
 // query over adjacent rows (kStreams); otherwise the rows ahead are fetched here.
 template <class Dot, bool kStreams>
 SS_INLINE void scan_quarters(const Scan& scan, int query, int first, int end) {
-  const int64_t step = quarter(scan), bytes = scan.query_bytes, ahead = 3072 / bytes + 1;
+  const int64_t step = quarter(scan), bytes = scan.query_bytes, ahead = 1536 / bytes + 1;
   const char* const* rows = scan.row;
   const char* q = scan.queries + query * bytes;
   const QueryFactors<Floats4> factors = factors_of(scan, query);
@@ -47,7 +47,7 @@ SS_INLINE void take_turns(const Scan& scan, Quarters quarters) {
 
 template <class Dot>
 SS_INLINE void scan_codes_by_row(const Scan& scan) {
-  take_turns(scan, [&](int query, int first, int end) {
+  take_turns(scan, [&](int query, int first, int end) __attribute__((always_inline)) {
     if (scan.adjacent && scan.end_query == 1) {
       scan_quarters<Dot, true>(scan, query, first, end);
     } else {
