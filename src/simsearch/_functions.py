@@ -1,6 +1,6 @@
 """The public functions."""
 
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 import numpy as np
 
@@ -34,16 +34,16 @@ if TYPE_CHECKING:
 
 @overload
 def topk(
-    queries: Tensor, corpus: VectorsLike, k: int = 10, **options: "Unpack[TopKOptions]"
+    queries: Tensor, corpus: VectorsLike, k: SupportsIndex = 10, **options: "Unpack[TopKOptions]"
 ) -> SearchResult[Tensor, Tensor]: ...
 @overload
 def topk(
-    queries: VectorsLike, corpus: VectorsLike, k: int = 10, **options: "Unpack[TopKOptions]"
+    queries: VectorsLike, corpus: VectorsLike, k: SupportsIndex = 10, **options: "Unpack[TopKOptions]"
 ) -> SearchResult[Floats, Ints]: ...
 def topk(
     queries: VectorsLike,
     corpus: VectorsLike,
-    k: int = 10,
+    k: SupportsIndex = 10,
     *,
     metric: Metric = "cosine",
     mask: Masked = None,
@@ -126,7 +126,7 @@ def similarity(
 def explain(
     queries: VectorsLike,
     corpus_or_index: VectorsLike | Reading,
-    k: int = 10,
+    k: SupportsIndex = 10,
     *,
     device: DeviceLike = "auto",
     kernel: KernelName = "auto",

@@ -1,7 +1,7 @@
 """What an Index and its snapshots have in common: everything that only reads."""
 
 import os
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 import numpy as np
 
@@ -99,16 +99,16 @@ class Reading:
 
     @overload
     def search(
-        self, queries: Tensor, k: int = 10, **options: "Unpack[SearchOptions]"
+        self, queries: Tensor, k: SupportsIndex = 10, **options: "Unpack[SearchOptions]"
     ) -> SearchResult[Tensor, Tensor]: ...
     @overload
     def search(
-        self, queries: VectorsLike, k: int = 10, **options: "Unpack[SearchOptions]"
+        self, queries: VectorsLike, k: SupportsIndex = 10, **options: "Unpack[SearchOptions]"
     ) -> SearchResult[Floats, Ints]: ...
     def search(
         self,
         queries: VectorsLike,
-        k: int = 10,
+        k: SupportsIndex = 10,
         *,
         group_by: str | None = None,
         where: Where = None,
@@ -137,16 +137,16 @@ class Reading:
 
     @overload
     async def asearch(
-        self, queries: Tensor, k: int = 10, **options: "Unpack[SearchOptions]"
+        self, queries: Tensor, k: SupportsIndex = 10, **options: "Unpack[SearchOptions]"
     ) -> SearchResult[Tensor, Tensor]: ...
     @overload
     async def asearch(
-        self, queries: VectorsLike, k: int = 10, **options: "Unpack[SearchOptions]"
+        self, queries: VectorsLike, k: SupportsIndex = 10, **options: "Unpack[SearchOptions]"
     ) -> SearchResult[Floats, Ints]: ...
     async def asearch(
         self,
         queries: VectorsLike,
-        k: int = 10,
+        k: SupportsIndex = 10,
         *,
         group_by: str | None = None,
         where: Where = None,
@@ -199,7 +199,7 @@ class Reading:
 
     def neighbors(
         self,
-        k: int = 10,
+        k: SupportsIndex = 10,
         *,
         where: Where = None,
         device: DeviceLike = "auto",

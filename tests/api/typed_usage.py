@@ -34,7 +34,7 @@ async def results(index: simsearch.Index, sharded: ShardedIndex, x: NDArray[np.f
     assert_type(scores, Floats)
     assert_type(ids, Ints)
     assert_type(index.search(tensor, mask=simsearch.each(x > 0)).counts, Tensor)
-    assert_type(await index.asearch(x, group_by="document"), SearchResult[Floats, Ints])
+    assert_type(await index.asearch(x, np.int64(3), group_by="document"), SearchResult[Floats, Ints])
     assert_type(index.range_search(x, 0.5, where=simsearch.Filter({"a": 1})), RangeResult[Floats, Ints])
     assert_type(index.snapshot().neighbors(kernel=simsearch.kernels()[0]).ids, Ints)
     assert_type(index.score(x, [[1, 2], [3, 4]]), Floats)

@@ -1,7 +1,7 @@
 """The ShardedIndex."""
 
 import os
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 import numpy as np
 
@@ -131,16 +131,16 @@ class ShardedIndex:
 
     @overload
     def search(
-        self, queries: Tensor, k: int = 10, **options: "Unpack[SearchOptions]"
+        self, queries: Tensor, k: SupportsIndex = 10, **options: "Unpack[SearchOptions]"
     ) -> SearchResult[Tensor, Tensor]: ...
     @overload
     def search(
-        self, queries: VectorsLike, k: int = 10, **options: "Unpack[SearchOptions]"
+        self, queries: VectorsLike, k: SupportsIndex = 10, **options: "Unpack[SearchOptions]"
     ) -> SearchResult[Floats, Ints]: ...
     def search(
         self,
         queries: VectorsLike,
-        k: int = 10,
+        k: SupportsIndex = 10,
         *,
         group_by: str | None = None,
         where: Where = None,
@@ -195,7 +195,7 @@ class ShardedIndex:
 
     def neighbors(
         self,
-        k: int = 10,
+        k: SupportsIndex = 10,
         *,
         where: Where = None,
         device: DeviceLike = "auto",

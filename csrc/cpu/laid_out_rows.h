@@ -1,0 +1,104 @@
+// What the threads of a search of few rows share; see few_rows.h.
+#pragma once
+
+#include <algorithm>
+#include <mutex>
+#include <optional>
+
+#include "exact_scan.h"
+
+namespace simsearch::cpu {
+
+// The rows that pass, in the order of their ids, so that among equal merits the earlier is the better.
+class LaidOutRows {
+ public:
+  explicit LaidOutRows(const Search& search)
+      : count(int(search.filter.passing)),
+        pitch(round_up(count, 16) + kLineRun),
+        values(count + kRowPadding),
+        ids(count),
+        squares(count),
+        search_(search),
+        ops_(*search.kernel.ops),
+        block_(search.corpus, ops_, count) {
+    const Corpus& corpus = search.corpus;
+    int64_t next = 0;
+    if (corpus.sketch || search.filter.mask) {
+      slots_ = Buffer<int64_t>(count);
+      search.filter.list(next, corpus.count, count, slots_.get());
+      next = 0;
+      block_.take_listed(slots_.get(), next, count);
+    } else {
+      block_.take_adjacent({}, next, count);
+    }
+    Scan scan{};
+    block_.as_floats(scan);
+    std::vector<std::pair<int64_t, const char*>> rows(count);
+    for (int i = 0; i < count; ++i) rows[i] = {corpus.id(block_.slot(i)), scan.row[i]};
+    if (!std::is_sorted(rows.begin(), rows.end())) std::sort(rows.begin(), rows.end());
+    for (int i = 0; i < count; ++i) {
+      ids[i] = rows[i].first;
+      values[i] = reinterpret_cast<const float*>(rows[i].second);
+      squares[i] = ops_.square(values[i], corpus.dim);
+      finite &= is_finite(squares[i]);
+      bounded &= squares[i] == 0 || in_range(squares[i]);
+      largest_square = greater(largest_square, squares[i]);
+    }
+    std::fill_n(values.get() + count, kRowPadding, values[count - 1]);
+  }
+
+  // Each of these two is laid out when it is first wanted.
+  const BoundScan& bound_scan() {
+    if (std::lock_guard lock(laying_out_); !floats_) {
+      const int64_t dim = search_.corpus.dim, panel = ops_.bound_panel, padded = round_up(count, panel);
+      floats_ = Buffer<float>(padded * (dim + 2));
+      float *steps = floats_.get() + padded * dim, *weights = steps + padded;
+      for (int row = 0; row < count; row += panel)
+        ops_.interleave(&values[row], int(panel), dim, &floats_[row * dim], panel);
+      for (int row = 0; row < padded; ++row) {
+        const float square = row < count ? float(squares[row]) : 0;
+        const RowTerms terms = square ? float_row_terms(search_.corpus.metric, square) : zero_row_terms();
+        steps[row] = terms.step, weights[row] = terms.weight;
+      }
+      bound_scan_ = {dim, pitch, count, floats_.get(), steps, weights};
+    }
+    return bound_scan_;
+  }
+
+  const ExactScan& exact_scan() {
+    if (std::lock_guard lock(laying_out_); !doubles_) {
+      order_.emplace(search_.corpus.dim);
+      const int64_t dim = search_.corpus.dim, padded = round_up(count, ops_.exact_panel);
+      doubles_ = Buffer<double>(padded * (dim + 1));
+      double* own_squares = doubles_.get() + padded * dim;
+      exact_scan_ = order_->scan(search_.corpus.metric, count, pitch, doubles_.get(), own_squares);
+      ops_.lay_out_panels(exact_scan_, reinterpret_cast<const char* const*>(values.get()), doubles_.get(), own_squares);
+    }
+    return exact_scan_;
+  }
+
+  // Only after `exact_scan`.
+  const SummingOrder& order() const { return *order_; }
+
+  const int count;
+  const int64_t pitch;  // of a line
+  Buffer<const float*> values;
+  Buffer<int64_t> ids;
+  Buffer<double> squares;
+  bool finite = true, bounded = true;  // all of them
+  double largest_square = 0;
+
+ private:
+  const Search& search_;
+  const RowOps& ops_;
+  Buffer<int64_t> slots_;
+  Block block_;
+  std::mutex laying_out_;
+  Buffer<float> floats_;
+  Buffer<double> doubles_;
+  std::optional<SummingOrder> order_;
+  BoundScan bound_scan_{};
+  ExactScan exact_scan_{};
+};
+
+}  // namespace simsearch::cpu
