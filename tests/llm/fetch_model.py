@@ -8,7 +8,16 @@ import tempfile
 import time
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
+
+FILES = (
+    "config.json",
+    "generation_config.json",
+    "model.safetensors",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+)
 
 
 def convert(source, target):
@@ -44,6 +53,6 @@ def run(command, env):
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
     if not (folder / "smol-Q8_0.gguf").exists():
-        wanted = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*.json", "special_*.json"]
-        snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", local_dir=folder / "smol", allow_patterns=wanted)
+        for name in FILES:
+            hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", name, local_dir=folder / "smol")
         convert(folder / "smol", folder / "smol-Q8_0.gguf")
