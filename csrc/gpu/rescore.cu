@@ -22,12 +22,15 @@ SS_DEVICE float float_upper(const Batch& batch, const Segment& segment, int quer
   return upper_bound(lane_sum(product), factors, float_row_terms(batch.metric, lane_sum(square)));
 }
 
-// The groups of kLanes lanes in `shares` blocks deal a query's candidates among them like cards. Asking for fewer
-// blocks at once leaves the compiler registers to keep a row's loads in flight together.
+// Asking for few blocks at once leaves the compiler registers to keep a row's loads in flight together.
+template <class Reader>
+constexpr int blocks_at_once(int lanes) {
+  return std::is_same_v<Reader, AnyReader> ? 3 : lanes < kPartialSums ? 4 : 5;
+}
+
+// The groups of kLanes lanes in `shares` blocks deal a query's candidates among them like cards.
 template <class Reader, int kLanes, bool kInFloat32>
-__global__ void __launch_bounds__(kBlock, std::is_same_v<Reader, AnyReader> ? 3
-                                          : kLanes < kPartialSums           ? 4
-                                                                            : 5)
+__global__ void __launch_bounds__(kBlock, blocks_at_once<Reader>(kLanes))
     rescore_kernel(Chain chain, Batch batch, Segment segment, int shares, bool all, Trust trust) {
   chain.wait();
   const int query = blockIdx.x / shares, groups = shares * (blockDim.x / kLanes);

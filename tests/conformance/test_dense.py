@@ -53,7 +53,7 @@ def test_sparse_counts_with_zero_rows_and_queries(kernel, metric):
 
 
 def test_an_index_leaves_a_bound_that_does_not_prune_and_tries_it_again(gpu):
-    count, rows, dim = (3, 30_000, 16) if is_emulated(gpu) else (300, 100_000, 128)
+    count, rows, dim = (3, 20_000, 128) if is_emulated(gpu) else (300, 100_000, 128)
     x = 1 + 1e-5 * gaussian(rows, dim)
     x[::2] *= -1
     index, expected, retried = simsearch.Index(x, device=gpu), simsearch.topk(x[:count], x, 3, device="cpu"), []
