@@ -40,10 +40,13 @@ def best_kernels(
 
 
 def choice(profile: cost.Profile, cell: dict[str, Any], threads: int) -> str:
-    """What "auto" takes once the GPU is ready: a device, if that was timed with the same kernel, or else the kernel."""
-    options = best_kernels(profile, cost.Work(*cell["work"]), cell["kernels"], threads)
+    """What "auto" takes once the GPU is ready: a device, if that was timed with the same scan, or else a kernel."""
+    work = cost.Work(*cell["work"])
+    options = best_kernels(profile, work, cell["kernels"], threads)
     device = min(options, key=options.__getitem__)
-    return device if options[device][1] == cell["named"][device][1] else options[device][1]
+    seconds, kernel = options[device]
+    any_kernel_does = device == "cpu" and seconds == cost.few_rows_seconds(profile, work, threads)
+    return device if any_kernel_does or kernel == cell["named"][device][1] else kernel
 
 
 def report(saved: dict[str, Any]) -> list[str]:

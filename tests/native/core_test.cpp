@@ -140,10 +140,10 @@ void check(Kind kind, Metric metric, int64_t queries, int64_t rows, int64_t dim)
   for (const cpu::Kernel& kernel : cpu::kernels()) {
     for (const auto& [corpus, head] : {std::pair<Corpus, Head>{bare, {}}, {index, {}}, {index, axes.head}}) {
       if (!cpu::has(kernel.isa) || (head && !kernel.sketch)) continue;
-      const auto agrees_if = [&](bool any_scan) {
-        return agrees({corpus, filter, data.rows.slice(0, queries), kernel, team, {}, {}, head, any_scan}, expected);
-      };
-      if (agrees_if(false) && (head || agrees_if(true))) continue;
+      cpu::Search search{corpus, filter, data.rows.slice(0, queries), kernel, team, {}, {}, head};
+      const bool agrees_if_named = agrees(search, expected);
+      search.any_scan = true;
+      if (agrees_if_named && agrees(search, expected)) continue;
       printf("%s is wrong: data %d, metric %d, %d x %d x %d\n", kernel.name, int(kind), int(metric), int(queries),
              int(rows), int(dim));
       exit(1);
