@@ -111,8 +111,9 @@ def race(case, device):
 
 
 @pytest.fixture(autouse=True)
-def _one_thread():
-    pytest.importorskip("faiss")  # first, so that its threads are found
+def _one_thread(device):
+    if device == "cpu":
+        pytest.importorskip("faiss")  # first, so that its threads are found
     with pytest.importorskip("threadpoolctl").threadpool_limits(1):
         yield
 

@@ -276,5 +276,4 @@ def test_rival_ivf(rival, data, bits):
 @pytest.mark.parametrize("device", DEVICES)
 def test_defeated(against_the_sketch, data, device, queries):
     """Random directions have much of their length in the tail, and no row that scores far above the rest."""
-    timing = {"budget": 0.1, "turns": 1 if (device, queries) == ("cpu", BATCH) else 3}
-    against_the_sketch("Gaussian", data, "gaussian", device, queries, 1 / 1.2, timing)
+    against_the_sketch("Gaussian", data, "gaussian", device, queries, 1 / 1.2, {"budget": 0.1, "turns": 3})
