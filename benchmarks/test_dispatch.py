@@ -100,7 +100,10 @@ def test_auto_against_the_best_forced_choice(benchmark, note, tmp_path, monkeypa
         calls |= {device: functools.partial(search, device=device) for device, (_, k) in named.items() if k not in slow}
         times = time_in_turns(calls)
         auto = times.pop("auto")
-        cells.append({"name": name, "work": work, "kernels": kernels, "named": named, "times": times, "auto": auto})
+        simsearch.configure(profile="default")
+        autos = {"auto": auto} | time_in_turns({"uncalibrated": search})
+        simsearch.configure(profile=None)
+        cells.append({"name": name, "work": work, "kernels": kernels, "named": named, "times": times, **autos})
     card = started_card()
     machine = {
         "threads": settings.threads_for(),
@@ -110,13 +113,8 @@ def test_auto_against_the_best_forced_choice(benchmark, note, tmp_path, monkeypa
     }
     benchmark.extra_info.update(cells=cells, machine=machine, profile=routes.profile()._asdict())
     simsearch.configure()
-    ratios = sorted(((cell["auto"] / min(cell["times"].values()), cell) for cell in cells), key=lambda pair: -pair[0])
-    near = sum(ratio <= 1.25 for ratio, _ in ratios) / len(cells)
-    note(f"of {len(cells)} cells, {near:.1%} are within 1.25x (target 95%); the worst is {ratios[0][0]:.2f}x (2x)")
-    for ratio, cell in itertools.takewhile(lambda pair: pair[0] > 1.25, ratios):
-        note(f"  {ratio:.2f}x {cell['name']}: {uncalibrated.in_milliseconds(cell['times'] | {'auto': cell['auto']})}")
-    for line in uncalibrated.report(benchmark.extra_info):
-        note(line)
+    for judged, within in [("auto", 1.25), ("uncalibrated", 1.5)]:
+        note(f"{judged}: " + "\n".join(uncalibrated.summary([(cell, judged, cell[judged]) for cell in cells], within)))
     note(f"skipped, as predicted to be too slow: {'; '.join(skipped)}")
 
 

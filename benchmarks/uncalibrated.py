@@ -49,22 +49,26 @@ def choice(profile: cost.Profile, cell: dict[str, Any], threads: int) -> str:
     return device if any_kernel_does or kernel == cell["named"][device][1] else kernel
 
 
-def report(saved: dict[str, Any]) -> list[str]:
-    """A choice that was too slow to be timed counts as a miss."""
-    profile, judged = default_profile(saved["machine"]), []
-    for cell in saved["cells"]:
-        kernel, times = choice(profile, cell, saved["machine"]["threads"]), cell["times"]
-        judged.append((times.get(kernel, math.inf) / min(times.values()), cell["name"], kernel, times))
-    misses = sorted((cell for cell in judged if cell[0] > 1.5), reverse=True)
+def summary(choices: list[tuple[dict[str, Any], str, float]], within: float) -> list[str]:
+    """Of each cell, with the name and the seconds of what was chosen there."""
+    judged = [(seconds / min(cell["times"].values()), cell["name"], name, cell) for cell, name, seconds in choices]
+    misses = sorted((each for each in judged if each[0] > within), reverse=True)
     near, worst = 1 - len(misses) / len(judged), max(judged)[0]
     return [
-        f"uncalibrated: of {len(judged)} cells, {near:.1%} are within 1.5x (target 95%); the worst is {worst:.2f}x",
-        *(f"  {ratio:.2f}x {name}: {kernel} of {in_milliseconds(times)}" for ratio, name, kernel, times in misses),
+        f"of {len(judged)} cells, {near:.1%} are within {within}x (target 95%); the worst is {worst:.2f}x",
+        *(f"  {ratio:.2f}x {place}: {name} against {in_milliseconds(cell)}" for ratio, place, name, cell in misses),
     ]
 
 
-def in_milliseconds(times: dict[str, float]) -> str:
-    return ", ".join(f"{kernel} {seconds * 1e3:.3g}" for kernel, seconds in times.items())
+def in_milliseconds(cell: dict[str, Any]) -> str:
+    return ", ".join(f"{kernel} {seconds * 1e3:.3g}" for kernel, seconds in cell["times"].items())
+
+
+def report(saved: dict[str, Any]) -> list[str]:
+    """A choice that was too slow to be timed counts as a miss."""
+    profile, threads = default_profile(saved["machine"]), saved["machine"]["threads"]
+    chosen = [(cell, choice(profile, cell, threads)) for cell in saved["cells"]]
+    return summary([(cell, name, cell["times"].get(name, math.inf)) for cell, name in chosen], 1.5)
 
 
 if __name__ == "__main__":

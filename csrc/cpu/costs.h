@@ -71,7 +71,8 @@ inline FewRowsPlan plan_for_few_rows(const Search& search, int64_t k) {
   const double bounds = round_up(queries, kBoundQueries) * round_up(rows, panel) * (0.2 + dim / (2.9 * panel)) +
                         queries * (30 + k * listed_row_nanoseconds(search.corpus.dim));
   const double merits = exact_scan_nanoseconds(search, rows, queries) + queries * 0.6 * dim;
-  const double layout = rows * (20 + 0.6 * dim), work = lesser(bounds, merits) + queries * (50 + dim / 5 + 13 * k);
+  const double layout = 20 * rows + 0.6 * dim * round_up(rows, search.kernel.ops->exact_panel);
+  const double work = lesser(bounds, merits) + queries * (50 + dim / 5 + 13 * k);
   const int threads = int(lesser<int64_t>(search.team.threads_for(work), ceil_div(queries, kBoundQueries)));
 
   const bool sketch = search.kernel.sketch;

@@ -59,7 +59,6 @@ def plug_in(monkeypatch):
         (RTX_4090, 1008, 82.6, 1.29),
         (H100, 3350, 67, 34),
         (RX_7900_XTX, 960, 61.4, 1.92),
-        ((cards.MEASURED_ON, cards.MEASURED_LINK), 4800, 67, 34),
     ],
 )
 def test_a_cards_speeds_are_the_published_ones(machine, gigabytes, teraflops, float64_teraflops):
@@ -78,14 +77,15 @@ def test_no_prediction_beats_the_cards_own_limits(machine):
     for work, route, least in [
         (Work(1, 10**6, 768, 10), "streamed floats", 4 * elements / own.link),
         (Work(1, 10**6, 768, 10, indexed=True), "index", elements / own.memory),
-        (Work(1024, 10**6, 768, 10), "floats", 1024 * elements / own.float32),
+        (Work(1024, 10**6, 768, 10), "floats", 1024 * elements / own.floats),
         (Work(1024, 10**6, 768, 10, indexed=True), "index", 1024 * elements / own.int8),
     ]:
         assert least < cost.gpu_seconds(profile, work, route) * 1e9 < 2.5 * least, route
 
 
 @pytest.mark.parametrize(
-    ("queries", "route", "milliseconds"), [(1, "index", 0.342), (1024, "index", 2.13), (1, "floats", 1.16)]
+    ("queries", "route", "milliseconds"),
+    [(1, "index", 0.331), (1024, "index", 1.57), (1, "floats", 1.13), (1024, "floats", 11.8)],
 )
 def test_an_h100s_predictions_are_near_its_benchmarks(queries, route, milliseconds):
     profile, work = cards.carried_over(profiles.DEFAULT, *H100), Work(queries, 10**6, 768, 10, on_gpu=True)
@@ -107,7 +107,7 @@ def test_each_figure_counts():
 
 def test_only_rates_that_were_not_calibrated_are_scaled():
     cpu_only = profiles.DEFAULT._replace(name="calibrated", threads=3)
-    both = cards.carried_over(cpu_only, *H100)
+    both = cards.carried_over(cpu_only, *RTX_4090)
     assert profiles.for_card(cpu_only, T4[0]).upload > 3 * cpu_only.upload and profiles.for_card(both, T4[0]) == both
 
 

@@ -82,7 +82,7 @@ def test_the_environment_configures_too():
 
 def test_a_gpu_is_started_only_for_work_that_pays_for_it(fake):
     assert plan(100, 10_000, 768).device == "cpu" and not fake.started
-    assert plan(4096, 10**6, 768).kernel == "cuda-int8" and fake.started
+    assert plan(4096, 10**6, 768).device == "cuda" and fake.started
     assert plan(100, 10_000, 768).device == "cuda" and plan(1, 100, 8).device == "cpu"
 
 
@@ -117,6 +117,11 @@ def test_a_repeated_small_search_of_an_index_that_has_moved_stays_right(gpu):
 def test_one_shot_search_sketches_only_for_many_queries(fake):
     assert "int8" not in plan(1, 10**5, 768, device="cpu").kernel
     assert "int8" in plan(1024, 10**5, 768, device="cpu").kernel
+
+
+def test_a_gpu_sketches_streamed_rows_only_where_multiplying_outlasts_the_copy(fake):
+    assert plan(512, 10**6, 768, device="cuda").kernel == "cuda-tiled"
+    assert plan(100_000, 10**6, 768, device="cuda").kernel == "cuda-int8"
 
 
 def test_a_small_call_never_loads_a_gpu_module():
@@ -199,7 +204,7 @@ def test_calibration_is_cached_for_other_processes(cache, capsys):
         lambda text: "[]",
         lambda text: text.replace(simsearch.__version__, "0.0.0"),
         lambda text: text.replace('"index"', '"other"'),
-        lambda text: text.replace("15000.0,", ""),  # a model with fewer terms
+        lambda text: text.replace(f"{profiles.DEFAULT.cpu['floats'].call},", ""),  # a model with fewer terms
         lambda text: text.replace('"upload": ', '"upload": -'),
         lambda text: text.replace('"threads": 16', '"threads": NaN'),
     ],

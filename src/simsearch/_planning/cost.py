@@ -10,6 +10,7 @@ WORTH_THREADS = 80e-6  # seconds; a shorter search stays on one thread
 _TEAM_MARGIN = 30e-6
 _CENTRE_SAMPLE = 240
 _PAIRS_IN_FLIGHT = 2**21
+_FIRST_BYTES = 2**25  # two of the pieces in which rows are copied to a GPU
 _FEW_ROWS, _FEW_VALUES = 2**16, 2**22
 
 
@@ -35,6 +36,7 @@ class Rates(NamedTuple):
     sample: float = 0  # element of a row that is sampled for a centre
     plain: float = 0  # multiply-add on the CPU, for a query that is in no panel
     row: float = 0  # row on the CPU, beyond ROW_OVERHEAD
+    first: float = 0  # byte at the start of a stream, where nothing overlaps its copy yet
 
 
 class Grouping(NamedTuple):
@@ -91,10 +93,10 @@ def cpu_quantities(work: Work, route: str, grouping: Grouping) -> Rates:
 
 def gpu_quantities(work: Work, route: str) -> Rates:
     few, tile = (8, 32 if work.queries <= 96 else 128) if route.endswith("floats") else (4, 64)
-    if work.queries <= few:
-        return _quantities(work, route, work.queries * work.rows)
     # Beyond a few queries, a kernel multiplies whole tiles, and one takes as long on an empty device as on a full one.
-    return _quantities(work, route, max(_padded_pairs(work, tile), _PAIRS_IN_FLIGHT))
+    pairs = work.queries * work.rows if work.queries <= few else max(_padded_pairs(work, tile), _PAIRS_IN_FLIGHT)
+    counts = _quantities(work, route, pairs)
+    return counts._replace(first=min(counts.read, _FIRST_BYTES)) if route.startswith("streamed") else counts
 
 
 def _seconds(rates: Rates, counts: Rates) -> float:

@@ -21,27 +21,28 @@ CPU_ROUTES = {route: cpu.expected_kernel(sketch=route != "floats") for route in 
 _MULTIPLY = {"avx2-int8": 0.010, "avx512-int8": 0.005, "amx-int8": 0.0022}.get(CPU_ROUTES["index"].name, 0.017)
 CENTRE_NANOSECONDS = 40e3  # to fetch a sample of a corpus on the device, and send its centre back
 
-# Our own kernels on 16 Xeon cores and an H200. `plain` and `row` are an EPYC core's, and a tenth of that for a team.
+# Our own kernels on 16 Xeon cores and an H100. The CPU's rates are about a quarter above what a quiet host calibrates
+# to, since most hosts are busier. `plain` and `row` are an EPYC core's, and a tenth of that for a team.
 DEFAULT = Profile(
     name="default",
     threads=16,
     cpu={
-        "floats": Rates(15e3, 1, 0.4, 0.07, 0.03, plain=0.04),
-        "sketching": Rates(25e3, 3, 0.4, 0.2, _MULTIPLY, 2.5, plain=0.02, row=30),
-        "index": Rates(8e3, 3, 0.3, 0.05, _MULTIPLY, plain=0.02, row=3),
+        "floats": Rates(10e3, 1.2, 0.13, 0.05, 0.027, plain=0.04),
+        "sketching": Rates(14e3, 2, 0.13, 0.16, _MULTIPLY, 0.4, plain=0.02, row=30),
+        "index": Rates(6e3, 2, 0.12, 0.03, _MULTIPLY, plain=0.02, row=3),
     },
     team={
-        "floats": Rates(60e3, 0.4, 0.05, 0.008, 0.0028, plain=0.004),
-        "sketching": Rates(80e3, 0.4, 0.05, 0.019, _MULTIPLY / 10, 2.5, plain=0.002, row=3),
-        "index": Rates(60e3, 0.4, 0.05, 0.009, _MULTIPLY / 10, plain=0.002, row=0.3),
+        "floats": Rates(40e3, 0.06, 0.01, 0.008, 0.0021, plain=0.004),
+        "sketching": Rates(64e3, 0.08, 0.01, 0.014, _MULTIPLY / 10, 0.8, plain=0.002, row=3),
+        "index": Rates(26e3, 0.1, 0.012, 0.008, _MULTIPLY / 10, plain=0.002, row=0.3),
     },
     grouping={route: Grouping(*_cpu.grouping(kernel.number)) for route, kernel in CPU_ROUTES.items()},
     gpu={
-        "floats": Rates(100e3, 0.015, 0.001, 0.00025, 4.5e-5),
-        "sketching": Rates(160e3, 0.015, 0.002, 0.0005, 2.4e-6, 1.4),
-        "index": Rates(75e3, 0.18, 0.003, 0.00025, 2.4e-6),
-        "streamed floats": Rates(100e3, 0.2, 0.0027, 0.02, 4e-5),
-        "streamed sketching": Rates(130e3, 0.2, 0.0024, 0.02, 7e-6, 1.9),
+        "floats": Rates(45e3, 0.015, 0.0015, 0.00033, 1.4e-5),
+        "sketching": Rates(85e3, 0.015, 0.0015, 0.0006, 1.7e-6, 0.85),
+        "index": Rates(45e3, 0.17, 0.0015, 0.00033, 1.7e-6),
+        "streamed floats": Rates(60e3, 0.13, 0.003, 0.018, 1e-6, first=0.07),
+        "streamed sketching": Rates(70e3, 0.16, 0.005, 0.018, 6.4e-6, 0.85, first=0.07),
     },
     upload=0.025,
     start=500e6,
