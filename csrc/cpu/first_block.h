@@ -37,7 +37,7 @@ class FirstBlock {
     // Place i is in lane i % lanes_, and the k-th highest of the lanes' tops is a little below the k-th highest of all.
     float* __restrict tops = values_.get(), *ranked = tops + lanes_;
     const float* uppers = ranked + lanes_ + int64_t(query - scan.first_query) * pitch_;
-    const int lanes = lanes_, quarter = (scan.rows + 3) / 4, places = 4 * quarter;
+    const int lanes = lanes_, places = 4 * scan.quarter();
     std::copy_n(uppers, lanes, tops);
     for (int first = lanes; first < places; first += lanes) {
       for (int lane = 0; lane < lanes; ++lane) tops[lane] = greater(tops[lane], uppers[first + lane]);
@@ -52,9 +52,7 @@ class FirstBlock {
         }
       }
     };
-    const auto keep = [&](int place) {
-      scan.keep(scan, query, scan.panel == 1 ? place / 4 + place % 4 * quarter : place, uppers[place]);
-    };
+    const auto keep = [&](int place) { scan.keep(scan, query, scan.row_at(place), uppers[place]); };
     int count = 0;
     for_places_from(greater(bar, scan.cutoffs[query]), [&](int place) { order_[count++] = place; });
     std::sort(order_.get(), order_.get() + count, [&](int a, int b) { return uppers[a] > uppers[b]; });

@@ -31,7 +31,7 @@ SS_INLINE void write_terms(const Scan& scan, const float* const (&x)[4], Floats4
 template <bool kFirst>
 SS_INLINE void float_rows(const Scan& scan, int query, int row) {
   const float* q = reinterpret_cast<const float*>(scan.queries + query * scan.query_bytes);
-  const int step = quarter(scan);
+  const int step = scan.quarter();
   const float* x[4];
   SS_UNROLL for (int r = 0; r < 4; ++r) x[r] = reinterpret_cast<const float*>(scan.row[row + r * step]);
   Floats products[4] = {}, squares[4] = {};
@@ -93,7 +93,7 @@ void float_scan(const Scan& scan) {
   if (scan.panel == 1) {
     for (int first = scan.first_query; first < scan.end_query; first += kLanes) {
       const int end = lesser(scan.end_query, first + kLanes);
-      for (int row = 0; row < quarter(scan); ++row) {
+      for (int row = 0; row < scan.quarter(); ++row) {
         if (first == 0) float_rows<true>(scan, 0, row);
         for (int query = greater(first, 1); query < end; ++query) float_rows<false>(scan, query, row);
       }

@@ -14,7 +14,7 @@ namespace {
 // query over adjacent rows (kStreams); otherwise the rows ahead are fetched here.
 template <class Dot, bool kStreams>
 SS_INLINE void scan_quarters(const Scan& scan, int query, int first, int end) {
-  const int64_t step = quarter(scan), bytes = scan.query_bytes, ahead = 1536 / bytes + 1;
+  const int64_t step = scan.quarter(), bytes = scan.query_bytes, ahead = 1536 / bytes + 1;
   const char* const* rows = scan.row;
   const char* q = scan.queries + query * bytes;
   const QueryFactors<Floats4> factors = factors_of(scan, query);
@@ -38,7 +38,7 @@ SS_INLINE void scan_quarters(const Scan& scan, int query, int first, int end) {
 // Several queries take turns with as many rows as stay in the first-level cache.
 template <class Quarters>
 SS_INLINE void take_turns(const Scan& scan, Quarters quarters) {
-  const int all = quarter(scan), run = scan.end_query == 1 ? all : int(2048 / scan.query_bytes) + 1;
+  const int all = scan.quarter(), run = scan.end_query == 1 ? all : int(2048 / scan.query_bytes) + 1;
   for (int first = 0; first < all; first += run) {
     for (int query = scan.first_query; query < scan.end_query; ++query)
       quarters(query, first, lesser(all, first + run));
@@ -59,7 +59,7 @@ SS_INLINE void scan_codes_by_row(const Scan& scan) {
 // The same for a head's high plane. Four bits are multiplied as a number from 0 to 15, so no query can saturate a sum.
 template <class Dot>
 SS_INLINE void scan_coarse_quarters(const Scan& scan, int query, int first, int end) {
-  const int64_t step = quarter(scan), bytes = scan.dim / 2, ahead = 1024 / bytes + 1;
+  const int64_t step = scan.quarter(), bytes = scan.dim / 2, ahead = 1024 / bytes + 1;
   const char* const* rows = scan.row;
   const char *upper = scan.queries + query * scan.query_bytes, *lower = upper + scan.query_bytes / 2;
   const QueryFactors<Floats4> factors = factors_of(scan, query);

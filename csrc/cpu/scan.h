@@ -32,11 +32,16 @@ struct Scan {
   // Takes a pair whose upper bound is not below its cutoff. It ignores rows and queries of the padding.
   void (*keep)(const Scan& scan, int query, int row, float upper);
   void* owner;
-  // Where this is set, a scan may instead write such a bound to noted[(query - first_query) * noted_pitch + place];
-  // see first_block.h. The place is the row, but for plain queries 4 i + j stands for row i of the block's j-th
-  // quarter.
+  // Where this is set, a scan may instead write such a bound to the row's place in the query's notes.
   float* noted;
   int noted_pitch;
+
+  SS_INLINE float* notes_of(int query) const { return noted + int64_t(query - first_query) * noted_pitch; }
+  // A scan for plain queries reads the block's four quarters side by side. Four adjacent rows at a time would confuse
+  // the hardware's prefetcher and take nearly twice as long. Place 4 i + j is then row i of the j-th quarter.
+  SS_INLINE int quarter() const { return (rows + 3) / 4; }
+  SS_INLINE int row_at(int place) const { return panel == 1 ? place / 4 + place % 4 * quarter() : place; }
+  SS_INLINE int place_of(int row) const { return panel == 1 ? row % quarter() * 4 + row / quarter() : row; }
 };
 
 using ScanFunction = void (*)(const Scan&);

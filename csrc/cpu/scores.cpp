@@ -18,26 +18,66 @@ float canonical_score(const RowOps& ops, Metric metric, const Queries& queries, 
   return score_of(metric, merit(metric, sums, queries.square(query)));
 }
 
-// Receives every pair of a float32 scan that allows nothing for error, so that its upper bounds are the estimates.
-struct MatrixWriter {
-  const Corpus& corpus;
-  const RowOps& ops;
-  const Queries& queries;
-  const PackedQueries& packed;
-  const Block& block;
-  float* out;
-
-  static void keep(const Scan& scan, int query, int row, float upper) {
-    const MatrixWriter& self = *static_cast<MatrixWriter*>(scan.owner);
-    if (row >= scan.rows || query >= self.queries.count()) return;
-    const int64_t slot = self.block.slot(row);
-    float score = estimated_score(scan.metric, upper, self.packed.terms(query), scan.terms[row]);
-    if (std::isnan(score)) {
-      const float* values = reinterpret_cast<const float*>(scan.row[row]);
-      score = canonical_score(self.ops, scan.metric, self.queries, query, values, scan.dim, slot);
-    }
-    self.out[query * self.corpus.count + slot] = score;
+// Notes every pair of a float32 scan that allows nothing for error, so that its upper bounds are the estimates.
+class MatrixWriter {
+ public:
+  MatrixWriter(const Corpus& corpus, const Kernel& kernel, const Queries& queries, const PackedQueries& packed,
+               int block_rows, float* out)
+      : corpus_(corpus),
+        kernel_(kernel),
+        queries_(queries),
+        packed_(packed),
+        block_(corpus, *kernel.ops, block_rows),
+        cutoffs_(packed.padded_count(), -kInfinity),
+        out_(out) {
+    packed.describe(scan_);
+    scan_.cutoffs = cutoffs_.data();
+    scan_.keep = note;
+    scan_.noted_pitch = block_rows + kRowGroup;
+    notes_ = Buffer<float>(lesser(kQueryGroup, packed.padded_count()) * scan_.noted_pitch);
+    scan_.noted = notes_.get();
   }
+
+  void write_block(int64_t first, Team& team) {
+    block_.take_adjacent({}, first, corpus_.count);
+    block_.as_floats(scan_);
+    for (scan_.first_query = 0; scan_.first_query < queries_.count(); scan_.first_query += kQueryGroup) {
+      scan_.end_query = lesser(queries_.count(), scan_.first_query + kQueryGroup);
+      kernel_.floats->scan(scan_);
+      for (int query = scan_.first_query; query < scan_.end_query; ++query) write(query);
+      team.poll();
+    }
+  }
+
+ private:
+  static void note(const Scan& scan, int query, int row, float upper) {
+    if (row < scan.rows) scan.notes_of(query)[scan.place_of(row)] = upper;
+  }
+
+  void write(int query) {
+    const Scan scan = scan_;
+    const QueryTerms terms = packed_.terms(query);
+    const float* uppers = scan.notes_of(query);
+    float* out = out_ + query * corpus_.count + block_.slot(0);
+    for (int place = 0; place < 4 * scan.quarter(); ++place) {
+      const int row = scan.row_at(place);
+      if (row >= scan.rows) continue;
+      out[row] = estimated_score(scan.metric, uppers[place], terms, scan.terms[row]);
+      if (!std::isnan(out[row])) continue;
+      const float* values = reinterpret_cast<const float*>(scan.row[row]);
+      out[row] = canonical_score(*kernel_.ops, scan.metric, queries_, query, values, scan.dim, block_.slot(row));
+    }
+  }
+
+  const Corpus& corpus_;
+  const Kernel& kernel_;
+  const Queries& queries_;
+  const PackedQueries& packed_;
+  Block block_;
+  std::vector<float> cutoffs_;
+  Buffer<float> notes_;
+  Scan scan_{};
+  float* out_;
 };
 
 }  // namespace
@@ -52,23 +92,11 @@ void similarity(const Search& search, float* out) {
   for (int64_t first = 0; first < search.queries.count; first += size) {
     const Queries queries(*kernel.ops, search.queries, {nullptr, first, std::min(size, search.queries.count - first)});
     const PackedQueries packed(corpus, corpus.count, nullptr, *kernel.ops, *kernel.floats, queries, search.team);
-    const std::vector<float> cutoffs(packed.padded_count(), -kInfinity);
     const double nanoseconds = double(corpus.count) * (queries.count() + 8) * (3 + corpus.dim / 30.0);
     std::atomic<int64_t> next_block{0};
     search.team.run(kernel.threaded ? search.team.threads_for(nanoseconds) : 1, [&] {
-      Block block(corpus, *kernel.ops, block_rows);
-      MatrixWriter writer{corpus, *kernel.ops, queries, packed, block, out + first * corpus.count};
-      Scan scan{};
-      packed.describe(scan);
-      scan.cutoffs = cutoffs.data();
-      scan.keep = MatrixWriter::keep;
-      scan.owner = &writer;
-      for (int64_t i; (i = next_block.fetch_add(1)) < blocks;) {
-        int64_t next = i * block_rows;
-        block.take_adjacent({}, next, corpus.count);
-        block.as_floats(scan);
-        scan_block(kernel.floats->scan, scan, queries.count(), search.team);
-      }
+      MatrixWriter writer(corpus, kernel, queries, packed, block_rows, out + first * corpus.count);
+      for (int64_t i; (i = next_block.fetch_add(1)) < blocks;) writer.write_block(i * block_rows, search.team);
     });
   }
 }

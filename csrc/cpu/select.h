@@ -19,10 +19,6 @@ __attribute__((noinline)) void keep_lanes(const Scan& scan, unsigned lanes, V up
   }
 }
 
-SS_INLINE float* notes_of(const Scan& scan, int query) {
-  return scan.noted + int64_t(query - scan.first_query) * scan.noted_pitch;
-}
-
 template <class V>
 SS_INLINE V without_nan(V upper) {
   return upper < kInfinity ? upper : kInfinity;
@@ -38,7 +34,7 @@ __attribute__((noinline)) void keep_group(const Scan& scan, int query, int row, 
   if (scan.noted) {
     for (int r = 0; r < kRows; ++r) {
       const Floats noted = without_nan(upper[r]);
-      for (int i = 0; i < kLanes; ++i) notes_of(scan, query + i)[row + r] = noted[i];
+      for (int i = 0; i < kLanes; ++i) scan.notes_of(query + i)[row + r] = noted[i];
     }
     return;
   }
@@ -71,10 +67,6 @@ SS_INLINE void select_queries(const Scan& scan, int query, int row, Product prod
   if (__builtin_expect(bool(any), 0)) keep_group(scan, query, row, upper);
 }
 
-// A scan for few queries reads the block's four quarters side by side. Four adjacent rows at a time would confuse the
-// hardware's prefetcher and take nearly twice as long.
-SS_INLINE int quarter(const Scan& scan) { return (scan.rows + 3) / 4; }
-
 SS_INLINE QueryFactors<Floats4> factors_of(const Scan& scan, int query) {
   const auto& f = scan.factors;
   const auto spread = [&](const float* column) { return column[query] - Floats4{}; };
@@ -89,7 +81,7 @@ SS_INLINE void select_rows(const Scan& scan, const QueryFactors<Floats4>& factor
   transpose(t);
   const Floats4 upper = upper_bound(products, factors, t[0], t[1], t[2], t[3], Floats4(Words4(t[3]) << 16));
   if (scan.noted) {
-    store(notes_of(scan, query) + 4 * row, without_nan(upper));
+    store(scan.notes_of(query) + 4 * row, without_nan(upper));
   } else if (const unsigned lanes = not_below(upper, scan.cutoffs[query] - Floats4{})) {
     keep_lanes(scan, lanes, upper, query, 0, row, step);
   }

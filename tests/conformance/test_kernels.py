@@ -98,14 +98,14 @@ def test_range_search(kernel, metric):
     same_bits(found, (np.concatenate([[0], within.sum(axis=1).cumsum()]), scores[within], ids[within]))
 
 
-@pytest.mark.parametrize("queries", [1, 40])
+@pytest.mark.parametrize(("queries", "rows"), [(1, 300), (40, 300), (3, 2201), (70, 1101)])
 @pytest.mark.parametrize("kind", ["gaussian", "extreme norms", "sparse"])
-def test_similarity(kernel, kind, queries):
-    q, x = draw(kind, queries, 300, 37)
+def test_similarity(kernel, kind, queries, rows):
+    q, x = draw(kind, queries, rows, 37)
     matrix = simsearch.similarity(q, x, kernel=kernel)
     assert matrix.dtype == np.float32 and np.abs(matrix).max() <= 1
     np.testing.assert_allclose(matrix, true_scores(q, x, "cosine")[0], rtol=0, atol=1e-6)
-    assert simsearch.similarity(q[0], x, kernel=kernel).shape == (300,)
+    assert simsearch.similarity(q[0], x, kernel=kernel).shape == (rows,)
 
 
 @pytest.mark.parametrize("dim", DIMS)
