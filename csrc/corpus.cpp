@@ -61,7 +61,7 @@ int64_t ZeroQueries::answer(int64_t query, const TopK& row) {
 
 void ZeroQueries::find(int64_t query, int64_t k) {
   const auto keep_lowest = [&] {
-    std::sort(lowest_.begin(), lowest_.end());
+    if (!std::is_sorted(lowest_.begin(), lowest_.end())) std::sort(lowest_.begin(), lowest_.end());
     lowest_.resize(lesser<int64_t>(k, lowest_.size()));
   };
   lowest_.clear();

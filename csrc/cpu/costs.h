@@ -36,8 +36,9 @@ inline Way quicker_way(const Search& search, bool sketch, int64_t rows, int64_t 
   constexpr double kFloatRate = 35, kKeeping = 20;
   const double dim = search.corpus.dim, rate = sketch ? search.kernel.rate : kFloatRate;
   const bool plain = queries <= (sketch ? search.kernel.sketch : search.kernel.floats)->few;
-  const double bounded = queries * (150 + dim + rows * (dim / rate + (plain ? 3 : 0.5)) +
-                                    hits * (rescoring_nanoseconds(search.corpus, sketch) + kKeeping));
+  const double bounded =
+      (sketch ? 0 : 3 * rows) + queries * (150 + dim + rows * (dim / rate + (plain ? 3 : 0.5)) +
+                                           hits * (rescoring_nanoseconds(search.corpus, sketch) + kKeeping));
   const double exact = exact_scan_nanoseconds(search, rows, queries) + queries * (0.5 * dim + hits * kKeeping) + 1000;
   return search.any_scan && kExactMargin * exact < bounded ? Way{true, exact} : Way{false, bounded};
 }
@@ -55,8 +56,8 @@ inline double narrowing_nanoseconds(int rows) { return 70 + 4.0 * rows; }
 inline double listed_row_nanoseconds(int64_t dim) { return 17 + dim / 8.0; }
 
 // The most rows of a query that are sooner rescored than given a line of merits.
-inline double affordable_candidates(const Search& search, int64_t k) {
-  return k + merit_line_nanoseconds(search, search.filter.passing) / listed_row_nanoseconds(search.corpus.dim) / 2;
+inline double affordable_candidates(const Search& search, int64_t rows, int64_t k) {
+  return k + merit_line_nanoseconds(search, rows) / listed_row_nanoseconds(search.corpus.dim) / 2;
 }
 
 struct FewRowsPlan {

@@ -23,12 +23,11 @@ class Answerer {
         out_(out),
         k_(int(out.k)),
         by_bounds_(by_bounds && rows.bounded),
-        affordable_(affordable_candidates(search, out.k)),
-        lines_((round_up(at_once, kBoundQueries) + 2) * rows.pitch),
-        found_(&lines_[round_up(at_once, kBoundQueries) * rows.pitch]),
-        spare_(found_ + rows.pitch),
-        places_(2 * rows.pitch),
-        ranked_(places_.get() + rows.pitch),
+        affordable_(affordable_candidates(search, rows.count, out.k)),
+        lines_((round_up(at_once, kBoundQueries) + 1) * rows.pitch),
+        spare_(line(int(round_up(at_once, kBoundQueries)))),
+        places_((at_once + 1) * rows.pitch),
+        ranked_(&places_[at_once * rows.pitch]),
         widened_(at_once * dim_ + kPartialSums) {
     if (!is_plain_float32(search.queries)) converted_ = Buffer<float>(at_once * dim_);
   }
@@ -38,36 +37,59 @@ class Answerer {
     const bool bounds = by_bounds_ && !rest_.take();
     int bounded = 0, exact = 0;
     for (int i = 0; i < count; ++i) {
-      Query query{first + i,
-                  read_row(ops_, search_.queries.slice(first + i, 1), converted_ ? &converted_[i * dim_] : nullptr),
-                  0,
-                  {}};
+      Query& query = queries_[i];
+      query.number = first + i;
+      query.values = read_row(ops_, search_.queries.slice(first + i, 1), converted_ ? &converted_[i * dim_] : nullptr);
       query.square = ops_.square(query.values, dim_);
       if (!is_finite(query.square)) throw BadRow{BadRow::query, query.number};
       if (query.square == 0 && metric_ != Metric::l2) {
         std::fill_n(out_.scores + query.number * k_, k_, 0.0f);
         std::copy_n(rows_.ids.get(), k_, out_.ids + query.number * k_);
       } else {
-        (bounds && in_range(query.square) ? bounded_[bounded++] : exact_[exact++]) = query;
+        (bounds && in_range(query.square) ? bounded_[bounded++] : exact_[exact++]) = &query;
       }
     }
     if (bounded) {
       make_bounds(bounded);
+      // A query's steps wait for each other, so each step is taken for all of them, which the CPU then overlaps.
+      for (int i = 0; i < bounded; ++i) list_by_bounds(*bounded_[i], i);
+      for (int i = 0; i < bounded; ++i) rescore(*bounded_[i]);
       for (int i = 0; i < bounded; ++i) {
-        if (!answer_by_bounds(bounded_[i], line(i))) exact_[exact++] = bounded_[i];
+        if (!answer_by_bounds(*bounded_[i])) exact_[exact++] = bounded_[i];
       }
       rest_.note(2 * exact <= count);
     }
     if (exact) make_merits(exact);
-    for (int i = 0; i < exact; ++i) answer_by_merits(exact_[i], line(i));
+    for (int i = 0; i < exact; ++i) answer_by_merits(*exact_[i], i);
   }
 
  private:
+  // Some rows of a line. Their values take the line's first places.
+  struct List {
+    float* values;
+    int* places;
+    int count;
+
+    // Keeps those that reach `least`, but of those that only equal it no more than `ties`.
+    void narrow(float least, int ties) {
+      int kept = 0;
+      for (int i = 0; i < count; ++i) {
+        const float value = values[kept] = values[i];
+        places[kept] = places[i];
+        ties -= value == least;
+        kept += (value > least) | ((value == least) & (ties >= 0));
+      }
+      count = kept;
+    }
+  };
+
   struct Query {
     int64_t number;
     const float* values;
     double square;
     QueryTerms terms;
+    List listed;
+    float least;  // of the listed rows' bounds
   };
 
   float* line(int i) const { return &lines_[i * rows_.pitch]; }
@@ -77,11 +99,11 @@ class Answerer {
     const float* values[kQueriesAtOnce];
     QueryFactors<float> factors[kQueriesAtOnce];
     for (int i = 0; i < count; ++i) {
-      QueryTerms& terms = bounded_[i].terms =
-          float_query_terms(metric_, bounded_[i].square, dim_, search_.corpus.trust);
+      QueryTerms& terms = bounded_[i]->terms =
+          float_query_terms(metric_, bounded_[i]->square, dim_, search_.corpus.trust);
       if (metric_ != Metric::l2) terms.factors.step = float(1 / terms.norm);
-      values[i] = bounded_[i].values, factors[i] = terms.factors;
     }
+    for (int i = 0; i < count; ++i) values[i] = bounded_[i]->values, factors[i] = bounded_[i]->terms.factors;
     for (int i = count; i % kBoundQueries; ++i) values[i] = values[0], factors[i] = factors[0];
     ops_.bound_lines(rows_.bound_scan(), count, values, factors, lines_.get());
   }
@@ -90,8 +112,8 @@ class Answerer {
     const ExactScan& all = rows_.exact_scan();
     double squares[kQueriesAtOnce];
     for (int i = 0; i < count; ++i) {
-      rows_.order().widen(exact_[i].values, &widened_[i * dim_]);
-      squares[i] = exact_[i].square;
+      rows_.order().widen(exact_[i]->values, &widened_[i * dim_]);
+      squares[i] = exact_[i]->square;
     }
     for (int row = 0, piece = exact_piece(ops_, dim_); row < all.rows; row += piece) {
       ExactScan some = all;
@@ -109,31 +131,32 @@ class Answerer {
     return float(2 * float_slack(dim_) * (query.square + row_square));
   }
 
-  // Keeps the listed rows that reach `least`, but of those that only equal it no more than `ties`.
-  int narrow(int count, float least, int ties) {
-    int kept = 0;
-    for (int i = 0; i < count; ++i) {
-      const float value = found_[kept] = found_[i];
-      places_[kept] = places_[i];
-      ties -= value == least;
-      kept += (value > least) | ((value == least) & (ties >= 0));
-    }
-    return kept;
+  List list_reaching(int i, float least) {
+    int* places = &places_[i * rows_.pitch];
+    return {line(i), places, ops_.list_reaching(line(i), rows_.count, least, places)};
   }
 
-  // Declines where too many rows are near the k-th. The margin should do, but only the cutoff proves that it did.
-  bool answer_by_bounds(const Query& query, float* line) {
-    const float bar = ops_.find_bar(line, rows_.count, k_, spare_), allowed = margin(query, bar);
-    float least = bar - allowed;
-    int count = ops_.list_reaching(line, rows_.count, least, found_, places_.get());
-    if ((count - k_) * listed_row_nanoseconds(dim_) > narrowing_nanoseconds(count)) {
-      least = greater(least, ops_.find_bar(found_, count, k_, spare_) - allowed);
-      count = narrow(count, least, count);
+  // Lists none where too many rows are near the k-th.
+  void list_by_bounds(Query& query, int i) {
+    const float bar = ops_.find_bar(line(i), rows_.count, k_, spare_), allowed = margin(query, bar);
+    List& listed = query.listed = list_reaching(i, query.least = bar - allowed);
+    if ((listed.count - k_) * listed_row_nanoseconds(dim_) > narrowing_nanoseconds(listed.count)) {
+      query.least = greater(query.least, ops_.find_bar(listed.values, listed.count, k_, spare_) - allowed);
+      listed.narrow(query.least, listed.count);
     }
-    if (count > affordable_ || count < k_) return false;
+    if (listed.count > affordable_) listed.count = 0;
+  }
+
+  void rescore(const Query& query) {
+    const List& listed = query.listed;
     ops_.merits_of_rows(metric_, query.values, query.square, dim_,
-                        {rows_.values.get(), rows_.squares.get(), places_.get(), count}, widened_.get(), found_);
-    return cutoff(metric_, query.terms, write(query, count)) >= least;
+                        {rows_.values.get(), rows_.squares.get(), listed.places, listed.count}, widened_.get(),
+                        listed.values);
+  }
+
+  // The margin should do, but only the cutoff proves that it did.
+  bool answer_by_bounds(const Query& query) {
+    return query.listed.count >= k_ && cutoff(metric_, query.terms, write(query.number, query.listed)) >= query.least;
   }
 
   // Before the rows are sorted.
@@ -141,33 +164,32 @@ class Answerer {
     return k_ == 1 ? count > 1 : (count - k_) * kSortingNanoseconds > narrowing_nanoseconds(count) / 2;
   }
 
-  void answer_by_merits(const Query& query, float* line) {
-    int count = rows_.count;
-    const float bar = pays_to_narrow(count) ? ops_.find_bar(line, count, k_, spare_) : -kInfinity;
-    count = ops_.list_reaching(line, count, bar, found_, places_.get());
-    if (pays_to_narrow(count)) count = narrow(count, ops_.find_bar(found_, count, k_, spare_), k_);
-    write(query, count);
+  void answer_by_merits(const Query& query, int i) {
+    const float bar = pays_to_narrow(rows_.count) ? ops_.find_bar(line(i), rows_.count, k_, spare_) : -kInfinity;
+    List listed = list_reaching(i, bar);
+    if (pays_to_narrow(listed.count)) listed.narrow(ops_.find_bar(listed.values, listed.count, k_, spare_), k_);
+    write(query.number, listed);
   }
 
-  // The best k of the listed rows, whose merits have been found. Returns the last one's.
-  float write(const Query& query, int count) {
+  // The best k of rows that are listed with their merits. Returns the last one's.
+  float write(int64_t query, const List& listed) {
+    const auto [merits, places, count] = listed;
     if (count == 1) {
       ranked_[0] = 0;
     } else if (count <= kMostCounted) {
-      ops_.rank_few(found_, count, ranked_);
+      ops_.rank_few(merits, count, ranked_);
     } else {
       if (!keys_) keys_ = Buffer<uint64_t>(2 * rows_.count);
-      for (int i = 0; i < count; ++i) keys_[i] = sorting_key(found_[i], i);
+      for (int i = 0; i < count; ++i) keys_[i] = sorting_key(merits[i], i);
       const uint64_t* sorted = sort_keys(keys_.get(), count, keys_.get() + count, search_.team);
       for (int j = 0; j < k_; ++j) ranked_[j] = int(uint32_t(sorted[j]));
     }
-    float* scores = out_.scores + query.number * k_;
-    int64_t* ids = out_.ids + query.number * k_;
+    float* scores = out_.scores + query * k_;
+    int64_t* ids = out_.ids + query * k_;
     const int64_t* row_ids = rows_.ids.get();
-    const int* places = places_.get();
     for (int j = 0; j < k_; ++j)
-      scores[j] = score_of(metric_, found_[ranked_[j]]), ids[j] = row_ids[places[ranked_[j]]];
-    return found_[ranked_[k_ - 1]];
+      scores[j] = score_of(metric_, merits[ranked_[j]]), ids[j] = row_ids[places[ranked_[j]]];
+    return merits[ranked_[k_ - 1]];
   }
 
   const Search& search_;
@@ -181,12 +203,12 @@ class Answerer {
   const double affordable_;
   Rest<1, 6> rest_;  // of the bounds
   Buffer<float> lines_, converted_;
-  float *const found_, *const spare_;  // the first has a value for each listed row
-  Buffer<int> places_;                 // of the listed rows
-  int* const ranked_;                  // places in that list
+  float* const spare_;
+  Buffer<int> places_;  // of each line's listed rows
+  int* const ranked_;   // places in one list
   Buffer<double> widened_;
   Buffer<uint64_t> keys_;
-  Query bounded_[kQueriesAtOnce], exact_[kQueriesAtOnce];
+  Query queries_[kQueriesAtOnce], *bounded_[kQueriesAtOnce], *exact_[kQueriesAtOnce];
 };
 
 }  // namespace
@@ -198,7 +220,7 @@ bool search_few_rows(const Search& search, const TopK& out) {
     return false;
   const FewRowsPlan plan = plan_for_few_rows(search, out.k);
   if (!plan.threads) return false;
-  LaidOutRows rows(search);
+  LaidOutRows rows(search, out.k);
   if (!rows.finite) return false;
   const int at_once = int(lesser<int64_t>(kQueriesAtOnce, ceil_div(queries, plan.threads)));
   std::atomic<int64_t> next{0};

@@ -9,12 +9,12 @@
 
 namespace simsearch::cpu {
 
-// The rows that pass, in the order of their ids, so that among equal merits the earlier is the better.
+// The rows that pass, in the order of their ids, so that among equal merits the earlier is the better. Zero rows tie
+// for every query, so only the first k of them are kept.
 class LaidOutRows {
  public:
-  explicit LaidOutRows(const Search& search)
+  LaidOutRows(const Search& search, int64_t k)
       : count(int(search.filter.passing)),
-        pitch(round_up(count, 16) + kLineRun),
         values(count + kRowPadding),
         ids(count),
         squares(count),
@@ -36,14 +36,18 @@ class LaidOutRows {
     std::vector<std::pair<int64_t, const char*>> rows(count);
     for (int i = 0; i < count; ++i) rows[i] = {corpus.id(block_.slot(i)), scan.row[i]};
     if (!std::is_sorted(rows.begin(), rows.end())) std::sort(rows.begin(), rows.end());
-    for (int i = 0; i < count; ++i) {
-      ids[i] = rows[i].first;
-      values[i] = reinterpret_cast<const float*>(rows[i].second);
-      squares[i] = ops_.square(values[i], corpus.dim);
-      finite &= is_finite(squares[i]);
-      bounded &= squares[i] == 0 || in_range(squares[i]);
-      largest_square = greater(largest_square, squares[i]);
+    count = 0;
+    int64_t zeros = 0;
+    for (const auto& [id, row] : rows) {
+      ids[count] = id;
+      values[count] = reinterpret_cast<const float*>(row);
+      const double square = squares[count] = ops_.square(values[count], corpus.dim);
+      finite &= is_finite(square);
+      bounded &= square == 0 || in_range(square);
+      largest_square = greater(largest_square, square);
+      count += square != 0 || ++zeros <= k;
     }
+    pitch = round_up(count, 16) + kLineRun;
     std::fill_n(values.get() + count, kRowPadding, values[count - 1]);
   }
 
@@ -80,8 +84,8 @@ class LaidOutRows {
   // Only after `exact_scan`.
   const SummingOrder& order() const { return *order_; }
 
-  const int count;
-  const int64_t pitch;  // of a line
+  int count;
+  int64_t pitch;  // of a line
   Buffer<const float*> values;
   Buffer<int64_t> ids;
   Buffer<double> squares;

@@ -74,7 +74,11 @@ SS_INLINE Sums canonical(const Element* query, const float* row, int64_t dim) {
     }
     SS_UNROLL for (int i = 0; i < 4; ++i) {
       const int64_t j = whole + (part + i) * kDoubles;
-      if (j < dim) add(i, load_first_widened(query + j, dim - j), load_first_widened(row + j, dim - j));
+      if (j + kDoubles <= dim) {
+        add(i, load_widened(query + j), load_widened(row + j));
+      } else if (j < dim) {
+        add(i, load_first_widened(query + j, dim - j), load_first_widened(row + j, dim - j));
+      }
     }
     SS_UNROLL for (int i = 0; i < 4; ++i) pairs[part + i] = pair[i], squares[part + i] = square[i];
   }
@@ -88,6 +92,12 @@ Sums canonical_sums(Metric metric, const float* query, const float* row, int64_t
 
 double square(const float* row, int64_t dim) { return canonical<Pairing::none>(row, row, dim).square; }
 
+// Out of line, or its set-up for the last round would be done in full before even one short row.
+template <Pairing kPair>
+__attribute__((noinline)) double pair_sum(const double* query, const float* row, int64_t dim) {
+  return canonical<kPair>(query, row, dim).pair;
+}
+
 void merits_of_rows(Metric metric, const float* query, double square, int64_t dim, const ListedRows& rows,
                     double* widened, float* merits) {
   int64_t j = 0;
@@ -95,8 +105,8 @@ void merits_of_rows(Metric metric, const float* query, double square, int64_t di
   if (j < dim) store(widened + j, load_first_widened(query + j, dim - j));
   for (int i = 0; i < rows.count; ++i) {
     const float* row = rows.values[rows.places[i]];
-    const double pair = metric == Metric::l2 ? canonical<Pairing::difference>(widened, row, dim).pair
-                                             : canonical<Pairing::product>(widened, row, dim).pair;
+    const double pair = metric == Metric::l2 ? pair_sum<Pairing::difference>(widened, row, dim)
+                                             : pair_sum<Pairing::product>(widened, row, dim);
     merits[i] = merit(metric, {pair, rows.squares[rows.places[i]]}, square);
   }
 }

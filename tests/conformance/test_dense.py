@@ -34,6 +34,14 @@ def test_very_many_queries_and_few_rows(device, metric, rows, dim, k):
     same_bits(simsearch.topk(q, x, k, metric=metric, device=device), by_pairs(q, x, k, metric))
 
 
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("k", [1, 7, 60, 100])
+def test_few_rows_that_are_mostly_zero(metric, k):
+    q, x = draw("gaussian", 2000, 100, 6)
+    x[np.arange(100) % 20 > 0], x[50], q[5] = 0, 1e-44, 0
+    same_bits(simsearch.topk(q, x, k, metric=metric, device="cpu"), by_pairs(q, x, k, metric))
+
+
 @pytest.mark.parametrize("metric", ["cosine", "dot"])
 @pytest.mark.parametrize(("queries", "rows", "dim"), [(3, 50, 40), (3, 50, 300), (70, 30, 40), (70, 200, 40)])
 def test_sums_that_depend_on_their_order(device, metric, queries, rows, dim):
