@@ -133,7 +133,7 @@ class Answerer {
 
   List list_reaching(int i, float least) {
     int* places = &places_[i * rows_.pitch];
-    return {line(i), places, ops_.list_reaching(line(i), rows_.count, least, places)};
+    return {line(i), places, ops_.list_reaching(line(i), rows_.count, least, line(i), places)};
   }
 
   // Lists none where too many rows are near the k-th.

@@ -140,7 +140,7 @@ float find_bar(float* values, int count, int k, float* spare) {
   return largest(kth);
 }
 
-int list_reaching(float* values, int count, float least, int* places) {
+int list_reaching(const float* values, int count, float least, float* found, int* places) {
   int listed = 0;
   for (int first = 0; first < count; first += kLineRun) {
     uint64_t reaching = 0;
@@ -148,7 +148,7 @@ int list_reaching(float* values, int count, float least, int* places) {
         uint64_t(not_below(load<Floats>(values + first + i), least - Floats{})) << i;
     if (count - first < kLineRun) reaching &= (uint64_t(1) << (count - first)) - 1;
     for (; reaching; reaching &= reaching - 1, ++listed)
-      values[listed] = values[places[listed] = first + __builtin_ctzll(reaching)];
+      found[listed] = values[places[listed] = first + __builtin_ctzll(reaching)];
   }
   return listed;
 }

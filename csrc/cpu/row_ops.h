@@ -64,8 +64,8 @@ struct RowOps {
                       float* lines);
   // A value that k of a line's reach, and usually not many more. It overwrites the line's room, and `spare` is as long.
   float (*find_bar)(float* line, int count, int k, float* spare);
-  // Moves the values that reach `least` to the front, and lists their places. Returns how many they are.
-  int (*list_reaching)(float* line, int count, float least, int* places);
+  // Lists the values that reach `least`, and their places. Returns how many they are. `found` may be the line.
+  int (*list_reaching)(const float* line, int count, float least, float* found, int* places);
   // The places of a line's values, from the highest, and among equals from the first. It takes quadratic time.
   void (*rank_few)(const float* line, int count, int* order);
   int exact_panel, bound_panel;

@@ -76,7 +76,7 @@ class Worker {
     const int step = std::min(queries_at_once(scan), FirstBlock::most_queries(scan.rows));
     const int start = int(batch_.started_.fetch_add(1) * int64_t(queries_) / batch_.threads_);
     const int slices = int(ceil_div(queries_, step)), first_slice = batch_.centre_ ? start / step : 0;
-    FirstBlock first(scan, std::min(step, pass.packed.padded_count()), k);
+    FirstBlock first(*search_.kernel.ops, scan, std::min(step, pass.packed.padded_count()), k);
     for (int slice = first_slice; slice < first_slice + slices; ++slice) {
       scan.first_query = slice % slices * step;
       scan.end_query = std::min(queries_, scan.first_query + step);
