@@ -51,6 +51,7 @@ class Data:
             self.raw = self.raw[np.argsort(self.raw @ self.q[0] / np.linalg.norm(self.raw, axis=1))]
         self.unit = self.raw / np.sqrt(np.einsum("ij,ij->i", self.raw, self.raw))[:, None]
         self.index = simsearch.Index(self.raw, copy=False, device="cpu")
+        self.index.optimize()  # or it would choose a head's basis in the middle of some row's timing
 
     @functools.cached_property
     def flat(self):

@@ -50,6 +50,7 @@ class MatrixWriter {
   }
 
  private:
+  // For a kernel that does not write the notes itself.
   static void note(const Scan& scan, int query, int row, float upper) {
     if (row < scan.rows) scan.notes_of(query)[scan.place_of(row)] = upper;
   }
