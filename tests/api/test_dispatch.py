@@ -216,6 +216,18 @@ def test_a_stale_or_damaged_cache_is_ignored(cache, spoil):
     assert profiles.cached() is None
 
 
+@pytest.mark.parametrize("had_gpu", [False, True])
+def test_an_earlier_releases_calibration_still_serves(cache, had_gpu):
+    old = [2e4, 1, 0.4, 0.07, 0.03, 0, 0.04, 3]
+    sides = {side: list(getattr(profiles.DEFAULT, side)) for side in ("cpu", "team", "gpu")}
+    stored = {side: dict.fromkeys(names, old) for side, names in sides.items()}
+    profiles.remember(profiles.DEFAULT._replace(upload=0.019 if had_gpu else 0.025, **stored))
+    read = {side: dict.fromkeys(names, cost.Rates(*old)) for side, names in sides.items()}
+    found = profiles.cached()
+    assert (found.cpu, found.team) == (read["cpu"], read["team"])
+    assert found.gpu == (read["gpu"] if had_gpu else profiles.DEFAULT.gpu)
+
+
 def test_the_explain_command(fake, capsys):
     assert main(["explain", "--rows", "100", "--dim", "8"]) == 0
     assert "on cpu, because the CPU is predicted to be faster" in capsys.readouterr().out

@@ -118,12 +118,18 @@ def cached() -> Profile | None:
         fields = stored["profile"]
         if stored["hardware"] != _hardware():
             return None
+        # Earlier releases have no rate for `first`, and with 0 the model is theirs.
+        first = [0] if len(fields["gpu"]["index"]) == Rates._fields.index("first") else []
+        cpu_rates, team, gpu = (
+            {route: _rates(fields[side][route] + first) for route in getattr(DEFAULT, side)}
+            for side in ("cpu", "team", "gpu")
+        )
         return Profile(
             name="calibrated",
             threads=int(_amount(fields["threads"], 1)),
-            cpu={route: _rates(fields["cpu"][route]) for route in DEFAULT.cpu},
-            gpu={route: _rates(fields["gpu"][route]) for route in DEFAULT.gpu},
-            team={route: _rates(fields["team"][route]) for route in DEFAULT.cpu},
+            cpu=cpu_rates,
+            gpu=DEFAULT.gpu if fields["upload"] == DEFAULT.upload else gpu,  # if no GPU was measured
+            team=team,
             grouping=DEFAULT.grouping,
             upload=_amount(fields["upload"]),
             start=_amount(fields["start"]),
