@@ -92,7 +92,9 @@ class BestCollector final : public Collector {
   }
 
   void limit_rescoring(const Part& part) {
-    const double rows = std::exchange(unscored_, 0);
+    // A further try takes every part again. A part's candidates go by its share of the rows seen, so the first has most.
+    const double passing = sweep_.search.filter.passing;
+    const double rows = std::exchange(unscored_, 0) * greater(1.0, passing / seen_);
     if (may_give_up(part)) batch_.most = uint32_t(lesser<double>(batch_.capacity, 4.0 * batch_.k + affordable(rows)));
   }
 

@@ -20,6 +20,7 @@ class Source {
   // The centre of the sketch that `for_each_part` will give, on the device.
   const float* centre();
 
+  bool streams(bool sketch) const { return !(resident_.vectors.data || (sketch && resident_.sketch)); }
   // The most rows that a part has.
   int64_t part_rows(bool sketch) const;
   bool is_one_part(bool sketch) const { return part_rows(sketch) >= all_rows(sketch); }
@@ -28,7 +29,6 @@ class Source {
   void for_each_part(bool sketch, const std::function<void(const Part&)>& use);
 
  private:
-  bool streams(bool sketch) const { return !(resident_.vectors.data || (sketch && resident_.sketch)); }
   // Whether the parts hold only the rows that pass. Otherwise they hold every slot, and have a mask.
   bool picks_rows(bool sketch) const { return filter_.mask && (streams(sketch) ? !by_slot_ : narrow_); }
   int64_t all_rows(bool sketch) const { return picks_rows(sketch) ? filter_.passing : corpus_.count; }

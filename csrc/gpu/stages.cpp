@@ -24,8 +24,9 @@ double survivors_per_hit(int64_t dim) { return 4 * greater(1.0, dim / 1024.0); }
 double survivors_per_hit(const Batch& batch) { return survivors_per_hit(batch.dim) * clump(batch); }
 
 // Enough for a threshold.
-double first_rows(const Batch& batch, double rows_that_fit) {
-  const double rows = greater(4.0 * batch.rank, usual_first_rows(batch.count));
+double first_rows(const Batch& batch, const Part& part, double rows_that_fit) {
+  const double room = batch.capacity >= uint32_t(part.segment.count) ? kInfinity : batch.capacity - kTileRows;
+  const double rows = greater(4.0 * batch.rank, lesser(usual_first_rows(batch.count), room));
   return greater(rows, lesser(16.0 * batch.rank, rows_that_fit));  // what a later stage leaves, if that fits
 }
 
@@ -41,10 +42,10 @@ double later_rows(const Batch& batch, double seen, double rows_left) {
 
 double usual_first_rows(int queries) { return std::clamp(kFirstPairs / queries, 1024.0, 16384.0); }
 
-int64_t wanted_candidates(int64_t k, int64_t dim, Way way, bool grouped, bool guesses) {
+int64_t wanted_candidates(int64_t k, int64_t dim, Way way, bool grouped, bool guesses, bool streamed) {
   if (grouped) return 16384 + 1024 * k;
   const double after_guess = (way == Way::sketch ? survivors_per_hit(dim) : 1) * (1.5 * k + 16 * kTileRows);
-  return 16384 + (guesses ? lesser<int64_t>(32 * k, int64_t(after_guess)) : 32 * k);
+  return (streamed ? 4096 : 16384) + (guesses ? lesser<int64_t>(32 * k, int64_t(after_guess)) : 32 * k);
 }
 
 double unusual_candidates(const Batch& batch) { return 4 * survivors_per_hit(batch) * batch.rank + 2 * kTileRows; }
@@ -72,7 +73,7 @@ int tiles_for_best(const Batch& batch, const Part& part, int tiles_left, double 
   const double per_tile = double(kTileRows) * part.passing / part.segment.count;
   const double fitting = (tiles_that_fit(batch, part, tiles_left) - 0.5) * per_tile, left = tiles_left * per_tile;
   const bool has_threshold = seen >= batch.rank;
-  const double rows = has_threshold ? later_rows(batch, seen, left) : first_rows(batch, fitting);
+  const double rows = has_threshold ? later_rows(batch, seen, left) : first_rows(batch, part, fitting);
   const int tiles = int(std::clamp(std::ceil(rows / per_tile), 1.0, double(tiles_left)));
   // No stage for a small remainder, nor for a threshold that would drop little.
   const bool takes_all = has_threshold ? 4 * tiles > 3 * tiles_left

@@ -19,8 +19,9 @@ constexpr int kMostChainedQueries = 256;
 // Of a first stage, for a small k. Few queries get more, since they cost only launches.
 double usual_first_rows(int queries);
 
-// The candidates that a query should have room for.
-int64_t wanted_candidates(int64_t k, int64_t dim, Way way, bool grouped, bool guesses);
+// The candidates that a query should have room for. Where rows are `streamed` it gets less, since each batch sends them
+// all again.
+int64_t wanted_candidates(int64_t k, int64_t dim, Way way, bool grouped, bool guesses, bool streamed);
 
 // Far more candidates than outlast a merge where the bound prunes, even if some tiles are nothing but near copies.
 double unusual_candidates(const Batch& batch);

@@ -28,6 +28,9 @@ class Costs {
                                                       finalists * float64_ * 3e-4 * (dim_ + 32));
   }
 
+  // Of the vectors from the host, which overlaps the scan of whichever way.
+  double sending() const { return search_.resident.segment.vectors.data ? 0 : rows_ * row_bytes_ / 55; }
+
   double total(Way way) const {
     if (way == Way::rounded && !rounded_scan(search_.call)) return kInfinity;
     // With no threshold, every row of the first stage is a candidate, unless a seed or a sample gives one.
@@ -103,8 +106,8 @@ Way finer_way(const Search& search, Way way, int queries, int64_t k) {
 double affordable_candidates(const Search& search, Way way, int queries, int64_t k, double rows) {
   constexpr double kRetry = 60e3;
   const Costs costs(search, queries, k);
-  const double finer = costs.total(finer_way(search, way, queries, k)) * rows / search.filter.passing;
-  return kDoubt * (kRetry + finer) / queries / costs.rescoring(1, 1);
+  const double finer = greater(costs.sending(), costs.total(finer_way(search, way, queries, k)));
+  return kDoubt * (kRetry + finer * rows / search.filter.passing) / queries / costs.rescoring(1, 1);
 }
 
 }  // namespace simsearch::gpu

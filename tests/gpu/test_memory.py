@@ -73,6 +73,13 @@ def test_topk_streams_within_the_budget(gpu):
         assert 0 < gpu_bytes(gpu)[1] <= MB
 
 
+def test_a_large_batch_sends_a_streamed_corpus_once(gpu):
+    q, x = draw("gaussian", *((9, 3000, 64) if is_emulated(gpu) else (4096, 200_000, 768)))
+    with configured(gpu_memory=MB if is_emulated(gpu) else "16GB"), counting(gpu) as counted:
+        simsearch.topk(q, x, kernel=f"{gpu}-int8")
+    assert counted["retries"] == 0 and x.nbytes <= counted["sent"] < 1.5 * x.nbytes
+
+
 @pytest.mark.parametrize("kind", ["copies", "one tight cluster"])
 def test_candidates_that_overflow_are_searched_again(gpu, kind):
     # The index fits, with room for about 18,000 candidates for each of seven queries, and every row survives.
