@@ -29,6 +29,17 @@ SS_SHARED float merit(Metric metric, Sums sums, double query_square) {
   return float(score) + 0.0f;  // -0 becomes +0
 }
 
+// The exact scans sum in float64, but in an order of their own. That sum and the canonical one are so near that all
+// between them usually rounds to one float32, which is then the merit. Other pairs are summed again, which is slow
+// where they are many: where vectors with negative elements have sums of exactly zero.
+//
+// With u = 2^-53, a sum of d terms is off by at most 1.01 d u of their sizes in any order, and the canonical one by
+// (d / 32 + 6) u. Those sizes add up to at most |q| |x|, or to the sum itself where no term is negative, as in l2,
+// whose differences are the same in both. The row's two squares differ by the same share, so its norms by half of it,
+// and the roots and products add under 16 u. This share covers all of it. Products of float32 values neither overflow
+// nor underflow.
+SS_SHARED double reordering_slack(int64_t dim) { return double(2 * dim + 64) * 0x1p-53; }
+
 // Also turns a score into its merit.
 SS_SHARED float score_of(Metric metric, float merit) { return metric == Metric::l2 ? 0.0f - merit : merit + 0.0f; }
 
@@ -39,7 +50,7 @@ struct Hit {
 
 struct RanksBefore {
   SS_SHARED bool operator()(const Hit& a, const Hit& b) const {
-    return a.merit > b.merit || (a.merit == b.merit && a.id < b.id);
+    return (a.merit > b.merit) | ((a.merit == b.merit) & (a.id < b.id));
   }
 };
 

@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(kBlock, 2) tf32_kernel(Batch batch, Segment se
   constexpr int kAtOnce = kTiles < 4 ? 2 * kTiles : 8;  // the bounds of more pairs would not fit the registers
   SS_UNROLL for (int part = 0; part < 4 * kTiles / kAtOnce; ++part) {
     const int m = part % 2, first = part / 2 * kAtOnce;
-    select_finite<2, kAtOnce>(
+    select_finite<2, kAtOnce, 3>(
         batch, [&](int i) { return first_query + warp_query + 16 * m + 8 * i + line; },
         [&](int j) { return first_row + column(first + j); }, [&](int j) { return terms[column(first + j)]; },
         [&](int i, int j) { return sums[m][(first + j) / 2][2 * i + j % 2]; });

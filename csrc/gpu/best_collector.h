@@ -74,9 +74,7 @@ class BestCollector final : public Collector {
     } else {
       set_bars(call_, batch_, part.segment, rows / (rows + earlier), crowding > 1);
       sweep_.rescore(part, false);
-      if (may_give_up(part) && sampled_)
-        outlook_.most_left = uint32_t(lesser(
-            2e9, greater(unusual_candidates(batch_), affordable(sweep_.search.filter.passing) / outlook_.to_go)));
+      if (may_give_up(part) && sampled_) outlook_.most_left = most_left();
       merge(call_, batch_, part.segment, outlook_);
     }
     return true;
@@ -91,8 +89,16 @@ class BestCollector final : public Collector {
     return affordable_candidates(sweep_.search, attempt_.way, batch_.count, batch_.k, rows);
   }
 
+  // More than these are too many already, or are on course to be.
+  uint32_t most_left() const {
+    const double in_all = affordable(sweep_.search.filter.passing);
+    const double on_course = greater(unusual_candidates(batch_), in_all / outlook_.to_go);
+    return uint32_t(lesser(lesser(2e9, 4.0 * batch_.k + in_all), on_course));
+  }
+
   void limit_rescoring(const Part& part) {
-    // A further try takes every part again. A part's candidates go by its share of the rows seen, so the first has most.
+    // A further try takes every part again. A part's candidates go by its share of the rows seen, so the first has
+    // most.
     const double passing = sweep_.search.filter.passing;
     const double rows = std::exchange(unscored_, 0) * greater(1.0, passing / seen_);
     if (may_give_up(part)) batch_.most = uint32_t(lesser<double>(batch_.capacity, 4.0 * batch_.k + affordable(rows)));

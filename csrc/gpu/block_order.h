@@ -11,6 +11,21 @@ struct Kth {
   uint32_t wanted, ties;  // of the items that have this key, how many are among the k largest, and how many there are
 };
 
+// Calls use(i, key(i)) for i below `count`, with several keys' loads in flight. Thread t has items t, t + blockDim.x,
+// ...
+template <class Key, class Use>
+SS_DEVICE void for_each_key(uint32_t count, Key key, Use use) {
+  constexpr int kAtOnce = 4;
+  for (uint32_t first = threadIdx.x; first < count; first += kAtOnce * blockDim.x) {
+    uint32_t keys[kAtOnce];
+    SS_UNROLL for (int j = 0; j < kAtOnce; ++j) keys[j] =
+        key(first + j * blockDim.x < count ? first + j * blockDim.x : first);
+    SS_UNROLL for (int j = 0; j < kAtOnce; ++j) {
+      if (first + j * blockDim.x < count) use(first + j * blockDim.x, keys[j]);
+    }
+  }
+}
+
 // The k-th largest of key(0) ... key(count - 1), where 1 <= k <= count, by radix selection. Thread t is asked only for
 // items t, t + blockDim.x, ... A `loose` answer may be a lower key that no further item reaches.
 template <class Key>
@@ -35,10 +50,9 @@ SS_DEVICE Kth kth_largest(uint32_t count, uint32_t k, Key key, bool loose = fals
   for (uint32_t i = threadIdx.x; i < kBins; i += blockDim.x) histogram[i] = 0;
   __syncthreads();
   for (int shift = 24; shift >= 0; shift -= 8) {
-    SS_UNROLL_BY(4) for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
-      const uint32_t item = key(i);
+    for_each_key(count, key, [&](uint32_t, uint32_t item) {
       if ((item ^ kth.key) >> shift >> 8 == 0) atomicAdd(&histogram[item >> shift & 0xff], 1u);
-    }
+    });
     __syncthreads();
     if (threadIdx.x < kWave) {
       uint32_t bins[kBinsPerLane], own = 0;

@@ -1,14 +1,5 @@
 // The scan that needs no bound: it gives every pair its canonical merit, so its candidates need no rescoring.
-//
-// It sums in float64, but in the portable scans' order. That sum and the canonical one are so near that all between
-// them usually rounds to one float32, which is then the merit. Other pairs are rescored on the spot, which is slow
-// where they are many: where vectors with negative elements have sums of exactly zero that can still make the result.
-//
-// With u = 2^-53, a sum of d terms is off by at most 1.01 d u of their sizes in any order, and the canonical one by
-// (d / 32 + 6) u. Those sizes add up to at most |q| |x|, or to the sum itself where no term is negative, as in l2,
-// whose differences are the same in both. The row's two squares differ by the same share, so its norms by half of it,
-// and the roots and products add under 16 u. (2 d + 64) u covers all of it. Products of float32 values neither overflow
-// nor underflow.
+// It sums in the portable scans' order (see `reordering_slack`), and rescores on the spot where that leaves a doubt.
 #include "tile_scan.h"
 
 namespace simsearch::gpu {
@@ -58,12 +49,12 @@ struct ExactOperands : FloatOperands<Reader> {
     return {dot ? 1 : 1 / sqrt(square.sum), dot ? sqrt(square.sum) : 1, 0, square.signs < 0};
   }
 
-  template <int kQueries, int kRows, class Query, class Row, class TermsOf, class Sum>
+  template <int kQueries, int kRows, int kSharers, class Query, class Row, class TermsOf, class Sum>
   static SS_DEVICE void select(const Batch& batch, const Segment& segment, Query query, Row row, TermsOf terms,
                                Sum sum) {
     static_assert(kQueries * kRows <= 32);
     const auto state = [&](int i) -> const QueryState& { return batch.states[lesser(query(i), batch.count - 1)]; };
-    const double slack = double(2 * batch.dim + 64) * 0x1p-53;
+    const double slack = reordering_slack(batch.dim);
     float merits[kQueries][kRows];
     uint32_t survivors[kQueries] = {}, unsure = 0;
     SS_UNROLL for (int i = 0; i < kQueries; ++i) {
@@ -106,9 +97,8 @@ struct ExactOperands : FloatOperands<Reader> {
       float best = -kInfinity;  // for k = 1, a row that is beaten nearby is beaten
       if (batch.k == 1) {
         SS_UNROLL for (int j = 0; j < kRows; ++j) best = survivors[i] >> j & 1 ? greater(best, merits[i][j]) : best;
-        SS_UNROLL for (int w = 1; w < 32; w *= 2) {
-          const float other = shuffle_xor(best, w);
-          if (shuffle_xor(query(i), w) == query(i)) best = greater(best, other);
+        SS_UNROLL for (int w = 1; w <= kSharers; w *= 2) {
+          if (w & kSharers) best = greater(best, shuffle_xor(best, w));
         }
       }
       const float threshold = state(i).threshold;
@@ -119,7 +109,7 @@ struct ExactOperands : FloatOperands<Reader> {
         if (!stays) survivors[i] &= ~(1u << j);
       }
     }
-    append<kRows>(
+    append<kRows, kSharers>(
         batch, survivors, query, [&](int j) { return row(j) | Candidate::kRescored; },
         [&](int i, int j) { return merits[i][j]; });
   }

@@ -18,9 +18,12 @@ struct ScanWork {
   int64_t rows() const { return stage.all_tiles == 1 ? segment.count : stage.tiles * kTileRows; }
 };
 
+constexpr int kMostRowScanQueries = 8;  // more are multiplied in tiles
+
 // Whether so few pairs of such long rows leave a scan waiting for each load, unless many lanes share a row.
 inline bool is_bound_by_latency(const DeviceInfo& card, int64_t queries, int64_t rows, int64_t dim) {
-  return dim >= 256 && round_up(queries, 4) * rows <= lesser<int64_t>(dim, 2048) * card.multiprocessors;
+  const int64_t pairs_each = queries <= kMostRowScanQueries ? lesser<int64_t>(dim, 2048) : 300;
+  return dim >= 256 && round_up(queries, 4) * rows <= pairs_each * card.multiprocessors;
 }
 
 constexpr int kRowsPerLeader = 64;

@@ -57,9 +57,9 @@ struct FloatOperands {
     return square == 0 && is_zero(segment.vectors, segment.vector(row)) ? zero_row_terms()
                                                                         : float_row_terms(batch.metric, square);
   }
-  template <int kQueries, int kRows, class... Accessors>
+  template <int kQueries, int kRows, int kSharers, class... Accessors>
   static SS_DEVICE void select(const Batch& batch, const Segment&, Accessors... accessors) {
-    select_floats<kQueries, kRows>(batch, accessors...);
+    select_floats<kQueries, kRows, kSharers>(batch, accessors...);
   }
 };
 
@@ -94,9 +94,9 @@ struct CodeOperands {
   }
   static SS_DEVICE RowTerms stored_terms(const Segment& segment, int row) { return segment.sketch_terms(row); }
   static SS_DEVICE RowTerms terms(const Batch&, const Segment&, int, const RowTerms& stored, float) { return stored; }
-  template <int kQueries, int kRows, class... Accessors>
+  template <int kQueries, int kRows, int kSharers, class... Accessors>
   static SS_DEVICE void select(const Batch& batch, const Segment&, Accessors... accessors) {
-    gpu::select<kQueries, kRows>(batch, accessors...);
+    gpu::select<kQueries, kRows, kSharers>(batch, accessors...);
   }
 };
 

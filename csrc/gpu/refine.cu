@@ -68,7 +68,8 @@ __global__ void __launch_bounds__(kMaxThreads)
   batch.counts[blockIdx.x] = left;
 }
 
-// The hits that compete for the best k: those kept so far, and the rescored candidates that reach the threshold.
+// The hits that compete for the best k: those kept so far, and the rescored candidates that reach the threshold. Each
+// has a place among all of both.
 template <uint32_t kListed>
 class Contenders {
  public:
@@ -78,68 +79,75 @@ class Contenders {
         best_(batch.best + blockIdx.x * batch.k),
         candidates_(own_candidates(batch)),
         kept_(state.kept),
-        threshold_(state.threshold),
-        last_id_(state.last_id) {
+        all_(kept_ + candidates),
+        threshold_(state.threshold) {
     // Usually they are few among many candidates, and are listed in shared memory for the passes that follow.
     __shared__ uint32_t keys[kListed], places[kListed], found;
+    const int64_t last_id = state.last_id;
     if (threadIdx.x == 0) found = 0;
     __syncthreads();
-    SS_UNROLL_BY(4) for (uint32_t place = threadIdx.x; place < kept_ + candidates; place += blockDim.x) {
-      const uint32_t key = key_at(place);
-      const uint32_t i = key ? atomicAdd(&found, 1u) : kListed;
-      if (i < kListed) keys[i] = key, places[i] = place;
-    }
+    for_each_key(
+        all_, [&](uint32_t place) { return key_at(place); },
+        [&](uint32_t place, uint32_t key) {
+          if (!key) return;
+          if (key == key_of(threshold_) && place >= kept_ && id(place) > last_id) {
+            candidates_[place - kept_].value = NAN;
+          } else if (const uint32_t i = atomicAdd(&found, 1u); i < kListed) {
+            keys[i] = key, places[i] = place;
+          }
+        });
     __syncthreads();
-    count = found;
-    span = count <= kListed ? count : kept_ + candidates;
-    keys_ = count <= kListed ? keys : nullptr;
-    places_ = places;
+    count = found, fresh = count - lesser(count, kept_);
+    keys_ = keys, places_ = places;
   }
 
-  // For i below `span`. The key is 0 where there is no contender.
-  SS_DEVICE uint32_t key(uint32_t i) const { return keys_ ? keys_[i] : key_at(i); }
-  SS_DEVICE int64_t id(uint32_t i) const {
-    const uint32_t place = keys_ ? places_[i] : i;
+  // Calls use(span, key, place), with two functions of i below `span`. The key is 0 where there is no contender.
+  template <class Use>
+  SS_DEVICE void visit(Use use) const {
+    if (count <= kListed)
+      return use(count, [&](uint32_t i) { return keys_[i]; }, [&](uint32_t i) { return places_[i]; });
+    use(all_, [&](uint32_t i) { return key_at(i); }, [](uint32_t i) { return i; });
+  }
+
+  SS_DEVICE int64_t id(uint32_t place) const {
     return place < kept_ ? best_[place].id : segment_.id(candidates_[place - kept_].row & ~Candidate::kRescored);
   }
-  SS_DEVICE int64_t group(uint32_t i) const {
-    const uint32_t place = keys_ ? places_[i] : i;
+  SS_DEVICE int64_t group(uint32_t place) const {
     return place < kept_ ? batch_.groups.best[blockIdx.x * batch_.k + place]
                          : group_of(batch_, segment_, candidates_[place - kept_]);
   }
 
-  uint32_t count, span;
+  uint32_t count, fresh;  // all, and about how many of them are candidates
 
  private:
+  // Without a branch, so that several loads can be in flight. One that has been beaten has NaN.
   SS_DEVICE uint32_t key_at(uint32_t place) const {
-    if (place < kept_) return best_[place].merit == best_[place].merit ? key_of(best_[place].merit) : 0;
-    const Candidate candidate = candidates_[place - kept_];
-    if (!(candidate.row & Candidate::kRescored) || candidate.value < threshold_) return 0;
-    const bool beaten = candidate.value == threshold_ && segment_.id(candidate.row & ~Candidate::kRescored) > last_id_;
-    return beaten ? 0 : key_of(candidate.value);
+    const bool is_kept = place < kept_;
+    const Candidate* candidate = candidates_ + (is_kept ? 0 : place - kept_);
+    const float merit = *(is_kept ? &best_[place].merit : &candidate->value);
+    const bool is_hit = is_kept | bool(candidate->row & Candidate::kRescored);
+    return is_hit & (merit >= (is_kept ? -kInfinity : threshold_)) ? key_of(merit) : 0;
   }
 
   const Batch& batch_;
   const Segment& segment_;
   const Hit* best_;
-  const Candidate* candidates_;
-  uint32_t kept_;
+  Candidate* candidates_;
+  uint32_t kept_, all_;
   float threshold_;
-  int64_t last_id_;
   const uint32_t *keys_, *places_;
 };
 
 constexpr uint64_t kReverse = ~uint64_t(0) >> 1;  // gives lower ids higher keys
 
-// Among the contenders that tie at the k-th merit, those up to this id still have a place. Short ids fit 32 bits.
-template <uint32_t kListed>
-SS_DEVICE int64_t last_tied_id(const Contenders<kListed>& contenders, const Kth& kth, bool short_ids) {
-  const auto id_key = [&](uint32_t i) { return contenders.key(i) == kth.key ? contenders.id(i) ^ kReverse : 0; };
-  const Kth high =
-      short_ids ? Kth{uint32_t(kReverse >> 32), kth.wanted, 0}
-                : kth_largest(contenders.span, kth.wanted, [&](uint32_t i) { return uint32_t(id_key(i) >> 32); });
+// Among the contenders that tie at the k-th merit, those up to this id still have a place. id_key(i) is the id of one
+// that ties, reversed, and otherwise 0.
+template <class IdKey>
+SS_DEVICE int64_t last_tied_id(uint32_t span, uint32_t wanted, bool short_ids, IdKey id_key) {
+  const Kth high = short_ids ? Kth{uint32_t(kReverse >> 32), wanted, 0}
+                             : kth_largest(span, wanted, [&](uint32_t i) { return uint32_t(id_key(i) >> 32); });
   const Kth low = kth_largest(
-      contenders.span, high.wanted,
+      span, high.wanted,
       [&](uint32_t i) {
         const uint64_t key = id_key(i);
         return key >> 32 == high.key ? uint32_t(key) : 0;
@@ -163,25 +171,24 @@ __global__ void __launch_bounds__(kMaxThreads)
   if (threadIdx.x == 0) placed = 0, last_key = kNoRow;
   const Contenders<kListed> contenders(batch, segment, state, count);
 
-  Kth kth{1, 0, 0};
-  int64_t last_id = INT64_MAX;
   const bool raises = contenders.count >= rank + (answers.ids != nullptr);
-  if (raises) {
-    kth = kth_largest(contenders.span, rank, [&](uint32_t i) { return contenders.key(i); }, answers.ids);
-    if (kth.ties > kth.wanted) last_id = last_tied_id(contenders, kth, !segment.ids && segment.first_slot <= INT32_MAX);
-    threshold = float_of(kth.key);
-  }
   Hit* best = sorts ? to_sort : batch.next_best + blockIdx.x * batch.k;
-  SS_UNROLL_BY(2) for (uint32_t i = threadIdx.x; i < contenders.span; i += blockDim.x) {
-    const uint32_t key = contenders.key(i);
-    if (key < kth.key) continue;
-    const int64_t id = contenders.id(i);
-    if (key == kth.key && id > last_id) continue;
-    if (key == kth.key && !answers.ids) atomicMin(&last_key, static_cast<unsigned long long>(id ^ kReverse));
-    const uint32_t place = atomicAdd(&placed, 1u);
-    best[place] = {float_of(key), id};
-    if (batch.groups.keys) batch.groups.next_best[blockIdx.x * batch.k + place] = contenders.group(i);
-  }
+  contenders.visit([&](uint32_t span, auto key_at, auto place_at) {
+    const Kth kth = raises ? kth_largest(span, rank, key_at, answers.ids) : Kth{1, 0, 0};
+    if (raises) threshold = float_of(kth.key);
+    const auto id_key = [&](uint32_t i) { return key_at(i) == kth.key ? contenders.id(place_at(i)) ^ kReverse : 0; };
+    const int64_t last_id =
+        kth.ties > kth.wanted ? last_tied_id(span, kth.wanted, segment.has_short_ids(), id_key) : INT64_MAX;
+    for_each_key(span, key_at, [&](uint32_t i, uint32_t key) {
+      if (key < kth.key) return;
+      const int64_t id = contenders.id(place_at(i));
+      if (key == kth.key && id > last_id) return;
+      if (key == kth.key && !answers.ids) atomicMin(&last_key, static_cast<unsigned long long>(id ^ kReverse));
+      const uint32_t place = atomicAdd(&placed, 1u);
+      best[place] = {float_of(key), id};
+      if (batch.groups.keys) batch.groups.next_best[blockIdx.x * batch.k + place] = contenders.group(place_at(i));
+    });
+  });
 
   if (threadIdx.x == 0 && arrived > batch.most) state.overflow = uint32_t(lesser(arrived * outlook.to_go, 2e9f));
   if (answers.ids) {
@@ -199,8 +206,8 @@ __global__ void __launch_bounds__(kMaxThreads)
     return !(candidate.row & Candidate::kRescored) && !(candidate.value < raised);
   });
   if (threadIdx.x != 0) return;
-  if (left > outlook.most_left) {
-    state.overflow = uint32_t(lesser(left * outlook.to_go, 2e9f));
+  if (const uint32_t survivors = left + contenders.fresh; survivors > outlook.most_left) {
+    state.overflow = uint32_t(lesser(survivors * outlook.to_go, 2e9f));
     batch.cutoffs[blockIdx.x] = kInfinity;
     batch.counts[blockIdx.x] = 0;
     return;
@@ -209,27 +216,6 @@ __global__ void __launch_bounds__(kMaxThreads)
   state.kept = placed;
   batch.cutoffs[blockIdx.x] = raised;
   batch.counts[blockIdx.x] = left;
-}
-
-// The last merge for k = 1, where a block for each of very many queries would take longer to start than to finish.
-__global__ void __launch_bounds__(kBlock)
-    answer_one_kernel(Chain chain, Batch batch, Segment segment, Answers answers) {
-  chain.wait();
-  const int query = blockIdx.x * kBlock + threadIdx.x;
-  if (query >= batch.count) return;
-  QueryState& state = batch.states[query];
-  const uint32_t count = batch.counts[query];
-  if (count > batch.most) state.overflow = count;
-  bool found = state.kept;
-  Hit best = found ? batch.best[query] : Hit{};
-  for (uint32_t i = 0; i < count && count <= batch.most; ++i) {
-    const Candidate candidate = batch.candidates[int64_t(query) * batch.capacity + i];
-    if (!(candidate.row & Candidate::kRescored)) continue;
-    const Hit hit{candidate.value, segment.id(candidate.row & ~Candidate::kRescored)};
-    if (!found || RanksBefore{}(hit, best)) best = hit, found = true;
-  }
-  answers.report.write(batch, query, found);
-  answers.write(batch, query, 0, found ? &best : nullptr);
 }
 
 __global__ void report_kernel(Batch batch, Report report) {
@@ -259,15 +245,14 @@ void set_bars(Call& call, const Batch& batch, const Segment& segment, double sha
 void merge(Call& call, Batch& batch, const Segment& segment, const Outlook& outlook, const Answers& answers) {
   Trace trace("merge");
   if (batch.groups.keys) thin_groups(call, batch, segment);
-  const bool crowded = is_crowded(call, batch);
-  if (crowded && answers.ids && batch.k == 1)
-    return launch_chained(call, answer_one_kernel, ceil_div(batch.count, kBlock), kBlock, 0, batch, segment, answers);
+  if (answers.ids && answer_directly(call, batch, segment, answers)) return;
   const int threads = threads_for(call, batch);
-  launch_chained(call, crowded ? merge_kernel<kCrowdedRoom> : merge_kernel<kRoom>, batch.count, threads, 0, batch,
-                 segment, outlook, answers);
+  launch_chained(call, is_crowded(call, batch) ? merge_kernel<kCrowdedRoom> : merge_kernel<kRoom>, batch.count, threads,
+                 0, batch, segment, outlook, answers);
   std::swap(batch.best, batch.next_best);
   std::swap(batch.groups.best, batch.groups.next_best);
-  if (answers.ids && batch.k > threads) sort_best(call, batch, answers);
+  batch.merged = true;
+  if (answers.ids && batch.k > threads) sort_best(call, batch, segment.has_short_ids(), answers);
 }
 
 void take_thresholds(Call& call, const Batch& batch, const Segment& segment, bool blunt, bool keep) {

@@ -102,9 +102,11 @@ __global__ void __launch_bounds__(kBlock) row_scan_kernel(Chain chain, Batch bat
   const auto own = multiply_rows<Operands, kQueries, kLanes>(batch, segment, [&](int part, int i) {
     return nth_admitted(segment, stage.first_row(part / kParts), part % kParts * kBlockRows<kLanes> + i);
   });
+  // One query's scan has no registers to spare for sharing its rare atomics.
+  constexpr int kSharers = kQueries > 1 || Operands::kSelectsByWave ? kWave - 1 : 0;
   const bool holds = own.terms.constant != -kInfinity;
-  if (Operands::kSelectsByWave ? !ballot(holds) : !holds) return;
-  Operands::template select<kQueries, 1>(
+  if (kSharers ? !ballot(holds) : !holds) return;
+  Operands::template select<kQueries, 1, kSharers>(
       batch, segment, [&](int i) { return own.first_query + i; }, [&](int) { return own.row; },
       [&](int) { return own.terms; }, [&](int i, int) { return own.products[i]; });
 }

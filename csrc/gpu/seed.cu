@@ -98,6 +98,7 @@ int seed_thresholds(Call& call, const Batch& batch, const Segment& segment, bool
   // It reads the sample once for every few queries, so with more of them a further stage is cheaper than a larger one.
   const int blocks = int(lesser(greater<int64_t>(batch.count > 16 ? 64 : 128, 4 * batch.k), room));
   if (batch.count > kMostQueries || blocks < 2 * batch.k) return 0;
+  if (batch.count > 16 && blocks * kBlockRows<kRowLanes> > segment.count) return 0;
   Trace trace("seed");
   with_reader(segment.vectors, [&](auto reader) {
     using Reader = decltype(reader);

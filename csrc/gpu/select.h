@@ -41,15 +41,22 @@ SS_DEVICE uint32_t own_admitted(const Batch& batch, int query, uint32_t survivor
 }
 
 // Makes candidates of one thread's survivors, which have a bit for each row(j). upper(i, j) is their bound.
-template <int kRows, int kQueries, class Query, class Row, class Upper>
+// Lanes whose numbers differ only in the bits kSharers have the same queries. Unless it is 0, the whole wave must call.
+template <int kRows, int kSharers = 0, int kQueries, class Query, class Row, class Upper>
 SS_DEVICE void append(const Batch& batch, uint32_t (&survivors)[kQueries], Query query, Row row, Upper upper) {
-  // One atomic for each query, all in flight together.
-  uint32_t end[kQueries];
+  // One atomic for each query, all in flight together. Those on one cache line take turns, about a nanosecond each.
+  uint32_t end[kQueries], before[kQueries] = {};
   SS_UNROLL for (int i = 0; i < kQueries; ++i) {
     if (query(i) >= batch.count) survivors[i] = 0;
-    end[i] = survivors[i] ? atomicAdd(batch.counts + query(i), uint32_t(__popcll(survivors[i]))) : 0;
+    uint32_t count = __popcll(survivors[i]);
+    SS_UNROLL for (int w = 1; w <= kSharers; w *= 2) {
+      const uint32_t other = w & kSharers ? shuffle_xor(count, w) : 0;
+      before[i] += lane() & w ? other : 0, count += other;
+    }
+    end[i] = count && !(lane() & kSharers) ? atomicAdd(batch.counts + query(i), count) : 0;
   }
   SS_UNROLL for (int i = 0; i < kQueries; ++i) {
+    if (kSharers) end[i] = shuffle(end[i], lane() & ~kSharers) + before[i];
     if (!survivors[i] || end[i] + __popcll(survivors[i]) > batch.capacity) continue;
     Candidate* to = batch.candidates + int64_t(query(i)) * batch.capacity + end[i];
     SS_UNROLL for (int j = 0; j < kRows; ++j) {
@@ -60,7 +67,7 @@ SS_DEVICE void append(const Batch& batch, uint32_t (&survivors)[kQueries], Query
 
 // One thread's kQueries x kRows products. query(i) and row(j) number them, and terms(j) is a row's RowTerms, which is
 // `never_survives` for a row that the filter leaves out.
-template <int kQueries, int kRows, class Query, class Row, class Terms, class Product>
+template <int kQueries, int kRows, int kSharers = 0, class Query, class Row, class Terms, class Product>
 SS_DEVICE void select(const Batch& batch, Query query, Row row, Terms terms, Product product) {
   static_assert(kRows <= 32);
   const Cutoffs<kQueries> cutoffs(batch, query);
@@ -73,26 +80,26 @@ SS_DEVICE void select(const Batch& batch, Query query, Row row, Terms terms, Pro
       any |= !(upper[i][j] < cutoffs.values[i]);
     }
   }
-  if (__builtin_expect(!any, 1)) return;
+  if (__builtin_expect(kSharers ? !ballot(any) : !any, 1)) return;
   uint32_t survivors[kQueries] = {};
   SS_UNROLL for (int i = 0; i < kQueries; ++i) {
     SS_UNROLL for (int j = 0; j < kRows; ++j) survivors[i] |= uint32_t(!(upper[i][j] < cutoffs.values[i])) << j;
     survivors[i] = own_admitted(batch, query(i), survivors[i], row);
   }
-  append<kRows>(batch, survivors, query, row, [&](int i, int j) { return upper[i][j]; });
+  append<kRows, kSharers>(batch, survivors, query, row, [&](int i, int j) { return upper[i][j]; });
 }
 
 // The same for products that may be NaN, even in a row that is left out.
-template <int kQueries, int kRows, class Query, class Row, class Terms, class Product>
+template <int kQueries, int kRows, int kSharers = 0, class Query, class Row, class Terms, class Product>
 SS_DEVICE void select_finite(const Batch& batch, Query query, Row row, Terms terms, Product product) {
-  select<kQueries, kRows>(batch, query, row, terms,
-                          [&](int i, int j) { return terms(j).constant == 0 ? product(i, j) : 0.0f; });
+  select<kQueries, kRows, kSharers>(batch, query, row, terms,
+                                    [&](int i, int j) { return terms(j).constant == 0 ? product(i, j) : 0.0f; });
 }
 
 // The same for a float32 scan, which also serves `similarity`.
-template <int kQueries, int kRows, class Query, class Row, class Terms, class Product>
+template <int kQueries, int kRows, int kSharers = 0, class Query, class Row, class Terms, class Product>
 SS_DEVICE void select_floats(const Batch& batch, Query query, Row row, Terms terms, Product product) {
-  if (batch.goal != Goal::matrix) return select_finite<kQueries, kRows>(batch, query, row, terms, product);
+  if (batch.goal != Goal::matrix) return select_finite<kQueries, kRows, kSharers>(batch, query, row, terms, product);
   SS_UNROLL for (int i = 0; i < kQueries; ++i) {
     if (query(i) >= batch.count) continue;
     const QueryTerms q = batch.states[query(i)].terms;

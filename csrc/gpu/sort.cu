@@ -1,6 +1,4 @@
 // Sorting a best k that is too long for the block that chose it: runs in shared memory, which are then merged in pairs.
-#include <utility>
-
 #include "candidates.h"
 #include "chain.h"
 #include "steps.h"
@@ -8,55 +6,140 @@
 namespace simsearch::gpu {
 namespace {
 
-// A thread has one of the k places of one query. Only the last kernel has `answers`.
-struct Place {
-  SS_DEVICE explicit Place(const Batch& batch) {
-    const uint32_t blocks = (uint32_t(batch.k) + blockDim.x - 1) / blockDim.x;
-    query = blockIdx.x / blocks;
-    first = blockIdx.x % blocks * blockDim.x;
-    own = first + threadIdx.x;
-    count = batch.states[query].kept;
-    hits = batch.best + query * batch.k;
+constexpr uint32_t kOwn = 7;  // words of a thread. An odd number keeps neighbours in different banks
+constexpr int kFewThreads = 64, kRunThreads = 512;
+
+// One block's part of one query's hits. Each is sorted as a word: its merit, and a short id or else its place.
+class Sorter {
+ public:
+  SS_DEVICE Sorter(const Batch& batch, bool short_ids) : batch_(batch), short_ids_(short_ids) {
+    const uint32_t blocks = (uint32_t(batch.k) + kOwn * blockDim.x - 1) / (kOwn * blockDim.x);
+    query_ = blockIdx.x / blocks;
+    first = blockIdx.x % blocks * kOwn * blockDim.x;
+    count = batch.states[query_].kept;
+    hits_ = batch.best + query_ * batch.k;
   }
 
-  SS_DEVICE void put(const Batch& batch, const Answers& answers, uint32_t place, const Hit& hit) const {
-    if (own < count && !answers.ids) batch.next_best[query * batch.k + place] = hit;
-    if (own < batch.k && answers.ids) answers.write(batch, query, place, own < count ? &hit : nullptr);
+  SS_DEVICE uint64_t word(uint32_t i) const {
+    return i < count ? uint64_t(~key_of(hits_[i].merit)) << 32 | (short_ids_ ? uint32_t(hits_[i].id) : i) : kLast;
   }
 
-  int query;
-  uint32_t first, own, count;
-  const Hit* hits;
+  // The room of the next best k holds two lists of words.
+  SS_DEVICE uint64_t* list(int side) const {
+    return reinterpret_cast<uint64_t*>(batch_.next_best + query_ * batch_.k) + side * batch_.k;
+  }
+
+  SS_DEVICE void sort(uint64_t (&own)[kOwn]) const {
+    SS_UNROLL for (uint32_t round = 0; round < kOwn; ++round) {
+      SS_UNROLL for (uint32_t i = round % 2; i + 1 < kOwn; i += 2) {
+        const uint64_t a = own[i], b = own[i + 1];
+        if (before(b, a)) own[i] = b, own[i + 1] = a;
+      }
+    }
+  }
+
+  // The share of one `thread` when `length` words are merged, whose runs each have the words of `sharers` threads.
+  SS_DEVICE void merge(const uint64_t* words, uint32_t length, uint32_t sharers, uint32_t thread,
+                       uint64_t (&own)[kOwn]) const {
+    if (kOwn * thread >= length) return;
+    const uint32_t start = kOwn * (thread & -(2 * sharers)), earlier = kOwn * thread - start;
+    const uint32_t middle = lesser(start + kOwn * sharers, length), end = lesser(middle + kOwn * sharers, length);
+    uint32_t left = start + earlier - lesser(earlier, end - middle);
+    for (uint32_t most = lesser(start + earlier, middle); left < most;) {
+      const uint32_t guess = left + (most - left) / 2;
+      before(words[middle + earlier - 1 - (guess - start)], words[guess]) ? most = guess : left = guess + 1;
+    }
+    uint32_t right = middle + earlier - (left - start);
+    uint64_t a = left < middle ? words[left] : kLast, b = right < end ? words[right] : kLast;
+    SS_UNROLL for (uint32_t i = 0; i < kOwn; ++i) {
+      const bool takes_b = before(b, a);
+      own[i] = takes_b ? b : a;
+      right += takes_b, left += !takes_b;
+      const uint64_t next = (takes_b ? right < end : left < middle) ? words[takes_b ? right : left] : kLast;
+      a = takes_b ? a : next, b = takes_b ? next : b;
+    }
+  }
+
+  static SS_DEVICE void share(const uint64_t (&own)[kOwn], uint64_t* shared) {
+    SS_UNROLL for (uint32_t i = 0; i < kOwn; ++i) shared[kOwn * threadIdx.x + i] = own[i];
+    __syncthreads();
+  }
+
+  // The block's words go to the answers, where it has those, or to a list.
+  SS_DEVICE void put(const uint64_t* shared, const Answers& answers, int side) const {
+    for (uint32_t i = threadIdx.x; i < kOwn * blockDim.x && first + i < batch_.k; i += blockDim.x) {
+      if (first + i >= count) {
+        if (answers.ids) answers.write(batch_, query_, first + i, nullptr);
+      } else if (answers.ids) {
+        const uint32_t low = uint32_t(shared[i]);
+        const Hit hit{float_of(~uint32_t(shared[i] >> 32)), short_ids_ ? low : hits_[low].id};
+        answers.write(batch_, query_, first + i, &hit);
+      } else {
+        list(side)[first + i] = shared[i];
+      }
+    }
+  }
+
+  uint32_t first, count;  // the block's first place, and the query's hits
+
+ private:
+  static constexpr uint64_t kLast = ~uint64_t(0);
+
+  SS_DEVICE bool before(uint64_t a, uint64_t b) const {
+    if (short_ids_ || (a ^ b) >> 32 || a == b) return a < b;
+    return hits_[uint32_t(a)].id < hits_[uint32_t(b)].id;
+  }
+
+  const Batch& batch_;
+  const bool short_ids_;
+  int query_;
+  const Hit* hits_;
 };
 
-__global__ void __launch_bounds__(kMaxThreads) sort_runs_kernel(Chain chain, Batch batch, Answers answers) {
-  __shared__ Hit run[kMaxThreads];
+template <int kMostThreads>
+__global__ void __launch_bounds__(kMostThreads)
+    sort_runs_kernel(Chain chain, Batch batch, bool short_ids, Answers answers) {
+  __shared__ uint64_t run[kOwn * kMostThreads];
   chain.wait();
-  const Place at(batch);
-  if (at.own < at.count) run[threadIdx.x] = at.hits[at.own];
+  const Sorter sorter(batch, short_ids);
+  const uint32_t length = lesser(sorter.count - lesser(sorter.first, sorter.count), kOwn * blockDim.x);
+  uint64_t own[kOwn];
+  SS_UNROLL for (uint32_t i = 0; i < kOwn; ++i) run[i * blockDim.x + threadIdx.x] =
+      sorter.word(sorter.first + i * blockDim.x + threadIdx.x);
   __syncthreads();
-  sort_hits(run, at.count > at.first ? lesser<uint32_t>(at.count - at.first, blockDim.x) : 0);
-  at.put(batch, answers, at.own, run[threadIdx.x]);
+  SS_UNROLL for (uint32_t i = 0; i < kOwn; ++i) own[i] = run[kOwn * threadIdx.x + i];
+  sorter.sort(own);
+  sorter.share(own, run);
+  for (uint32_t sharers = 1; kOwn * sharers < length; sharers *= 2) {
+    sorter.merge(run, length, sharers, threadIdx.x, own);
+    __syncthreads();
+    sorter.share(own, run);
+  }
+  sorter.put(run, answers, 0);
 }
 
-__global__ void __launch_bounds__(kBlock) merge_runs_kernel(Chain chain, Batch batch, uint32_t run, Answers answers) {
+__global__ void __launch_bounds__(kBlock)
+    merge_runs_kernel(Chain chain, Batch batch, bool short_ids, uint32_t sharers, int side, Answers answers) {
+  __shared__ uint64_t merged[kOwn * kBlock];
   chain.wait();
-  const Place at(batch);
-  const Hit hit = at.own < at.count ? at.hits[at.own] : Hit{};
-  at.put(batch, answers, at.own < at.count ? merged_place(at.hits, at.count, run, at.own, hit) : at.own, hit);
+  const Sorter sorter(batch, short_ids);
+  uint64_t own[kOwn] = {};
+  sorter.merge(sorter.list(side), sorter.count, sharers, sorter.first / kOwn + threadIdx.x, own);
+  sorter.share(own, merged);
+  sorter.put(merged, answers, !side);
 }
 
 }  // namespace
 
-void sort_best(Call& call, Batch& batch, const Answers& answers) {
-  const int threads = int(batch.k <= kMaxThreads ? round_up(batch.k, 64) : kMaxThreads / 2);
-  const auto if_whole = [&](int64_t run) { return run >= batch.k ? answers : Answers{}; };
-  launch_chained(call, sort_runs_kernel, batch.count * ceil_div(batch.k, threads), threads, 0, batch,
-                 if_whole(threads));
-  for (int64_t run = threads; run < batch.k; run *= 2) {
-    std::swap(batch.best, batch.next_best);
-    launch_chained(call, merge_runs_kernel, batch.count * ceil_div(batch.k, kBlock), kBlock, 0, batch, uint32_t(run),
-                   if_whole(2 * run));
+void sort_best(Call& call, const Batch& batch, bool short_ids, const Answers& answers) {
+  const int64_t sharers = ceil_div(batch.k, kOwn);
+  const int threads = int(lesser<int64_t>(round_up(sharers, call.workspace.info.wave), kRunThreads));
+  const auto if_whole = [&](int64_t run) { return run >= sharers ? answers : Answers{}; };
+  launch_chained(call, threads <= kFewThreads ? sort_runs_kernel<kFewThreads> : sort_runs_kernel<kRunThreads>,
+                 batch.count * ceil_div(sharers, threads), threads, 0, batch, short_ids, if_whole(threads));
+  for (int64_t run = threads, side = 0; run < sharers; run *= 2, side ^= 1) {
+    launch_chained(call, merge_runs_kernel, batch.count * ceil_div(sharers, kBlock), kBlock, 0, batch, short_ids,
+                   uint32_t(run), int(side), if_whole(2 * run));
   }
 }
 

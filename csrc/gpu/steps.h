@@ -72,9 +72,11 @@ void report_outcomes(Call& call, const Batch& batch, const Report& report);
 // Keeps only the rescored candidates that reach the threshold.
 void keep_in_range(Call& call, const Batch& batch);
 
-// sort.cu, for `merge` to call
+// answer.cu and sort.cu, for `merge` to call
 
-void sort_best(Call& call, Batch& batch, const Answers& answers);
+// Does a last merge's work, or returns false for a batch that it does not suit.
+bool answer_directly(Call& call, const Batch& batch, const Segment& segment, const Answers& answers);
+void sort_best(Call& call, const Batch& batch, bool short_ids, const Answers& answers);
 
 // groups.cu, for `set_bars` and `merge` to call
 

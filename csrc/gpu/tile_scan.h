@@ -11,33 +11,37 @@ template <int kQueries_, int kRows_, int kChunks_, int kOwnRows_ = 8>
 struct TileShape {
   static constexpr int kQueries = kQueries_, kRows = kRows_, kChunks = kChunks_, kOwnRows = kOwnRows_;
   static constexpr int kAcross = kRows / kOwnRows, kDown = kBlock / kAcross, kOwnQueries = kQueries / kDown;
+  static constexpr int kBlocksAtOnce = kOwnRows < 8 ? 4 : 2;
 };
 
-// For few queries, for many, and for few rows. Where rows are few, only the exact scan is ever quickest.
+// For few queries, and for many.
 template <class Word>
 struct Tiles {
   using Flat = TileShape<32, 256, 4>;
   using Square = TileShape<128, 128, 2>;
-  using Tall = Square;
 };
 
 template <>
 struct Tiles<double> {
   using Flat = TileShape<32, 256, 2>;
   using Square = TileShape<64, 128, 2>;
-  using Tall = TileShape<256, 16, 2, 4>;
 };
+
+// For work that would leave those mostly empty, or too few to fill the card. It loads more for each product.
+using SmallTile = TileShape<32, 32, 8, 2>;
+template <class Word>
+constexpr double kSmallTileCost = sizeof(Word) == 8 ? 1.9 : 2.5;
 
 // The rows or the queries of two slices. They are transposed, and padded so that the threads of one store to different
 // banks.
-template <class Word, int kCount, int kChunks>
+template <class Word, int kCount, int kChunks, int kOwn>
 struct TileSide {
-  static constexpr int kRun = 16 / sizeof(Word);  // read at once
+  static constexpr int kRun = 16 / sizeof(Word) < kOwn ? 16 / sizeof(Word) : kOwn;  // read at once
   static constexpr int kLines = kBlock / kChunks, kPasses = (kCount + kLines - 1) / kLines;
 
-  struct alignas(16) Run {
+  struct alignas(kRun * sizeof(Word)) Run {
     Word v[kRun];
-  } runs[2][4 * kChunks][kCount / kRun + 1];
+  } runs[2][4 * kChunks][kCount / kRun + 128 / kChunks / (kRun * sizeof(Word))];
 
   // kChunks threads load each.
   static SS_DEVICE int loaded(int pass) { return pass * kLines + threadIdx.x / kChunks; }
@@ -48,7 +52,7 @@ struct TileSide {
     if (!loads()) return;
     SS_UNROLL for (int i = 0; i < 4 * kPasses; ++i) {
       const int at = loaded(i / 4);
-      runs[side][4 * (threadIdx.x % kChunks) + i % 4][at / kRun].v[at % kRun] = chunks[i / 4].v[i % 4];
+      runs[side][i % 4 * kChunks + threadIdx.x % kChunks][at / kRun].v[at % kRun] = chunks[i / 4].v[i % 4];
     }
   }
 
@@ -68,11 +72,12 @@ struct TileSide {
 };
 
 template <class Operands, class Tile>
-__global__ void __launch_bounds__(kBlock, 2) tile_scan_kernel(Batch batch, Segment segment, Stage stage) {
+__global__ void __launch_bounds__(kBlock, Tile::kBlocksAtOnce)
+    tile_scan_kernel(Batch batch, Segment segment, Stage stage) {
   using Word = typename Operands::Word;
   using Chunk = Four<typename Operands::Stored>;
-  using QuerySide = TileSide<Word, Tile::kQueries, Tile::kChunks>;
-  using RowSide = TileSide<Word, Tile::kRows, Tile::kChunks>;
+  using QuerySide = TileSide<Word, Tile::kQueries, Tile::kChunks, Tile::kOwnQueries>;
+  using RowSide = TileSide<Word, Tile::kRows, Tile::kChunks, Tile::kOwnRows>;
   __shared__ QuerySide query_tile;
   __shared__ RowSide row_tile;
   __shared__ typename Operands::Terms terms[Tile::kRows];
@@ -100,7 +105,7 @@ __global__ void __launch_bounds__(kBlock, 2) tile_scan_kernel(Batch batch, Segme
   if (stage.begin > 0 && all_given_up<Tile::kQueries>(batch, first_query)) return;
 
   // Shared memory serves twice as many lanes at once where neighbours, or neighbours but one, read the same run.
-  constexpr int kAbreast = Tile::kAcross < 8 ? Tile::kAcross : 8, kWarpsAcross = Tile::kAcross / kAbreast;
+  constexpr int kAbreast = 8, kWarpsAcross = Tile::kAcross / kAbreast;
   const int warp = threadIdx.x / 32, within = threadIdx.x % 32;
   const int across = warp % kWarpsAcross * kAbreast + within / 2 % kAbreast;
   const int down = warp / kWarpsAcross * (32 / kAbreast) + within / (2 * kAbreast) * 2 + within % 2;
@@ -130,33 +135,43 @@ __global__ void __launch_bounds__(kBlock, 2) tile_scan_kernel(Batch batch, Segme
   }
   __syncthreads();
   const auto column = [&](int j) { return RowSide::template owned<Tile::kAcross>(across, j); };
-  SS_UNROLL for (int first = 0; first < Tile::kOwnQueries; first += Operands::kSelectedQueries) {
-    Operands::template select<Operands::kSelectedQueries, Tile::kOwnRows>(
+  constexpr int kSelected =
+      Operands::kSelectedQueries < Tile::kOwnQueries ? Operands::kSelectedQueries : Tile::kOwnQueries;
+  SS_UNROLL for (int first = 0; first < Tile::kOwnQueries; first += kSelected) {
+    Operands::template select<kSelected, Tile::kOwnRows, 2 * (kAbreast - 1)>(
         batch, segment, [&](int i) { return first_query + QuerySide::template owned<Tile::kDown>(down, first + i); },
         [&](int j) { return first_row + column(j); }, [&](int j) { return terms[column(j)]; },
         [&](int i, int j) { return sums[first + i][j]; });
   }
 }
 
-template <class Operands, class Tile>
-void tile_scan(const ScanWork& work) {
-  launch(tile_scan_kernel<Operands, Tile>,
-         ceil_div(work.rows(), Tile::kRows) * ceil_div(work.batch.count, Tile::kQueries), kBlock, work.call.stream,
-         work.batch, work.segment, work.stage);
+template <class Tile>
+int64_t count_tiles(const ScanWork& work) {
+  return ceil_div(work.rows(), Tile::kRows) * ceil_div(work.batch.count, Tile::kQueries);
 }
 
-// Whichever of the portable scans suits the numbers of queries and rows. Tiles must be enough to fill the card.
+// In these tiles, or in small ones if the busiest multiprocessor would be done sooner. One large tile cannot keep it
+// busy.
+template <class Operands, class Tile>
+void tile_scan(const ScanWork& work) {
+  const int64_t all = work.call.workspace.info.multiprocessors;
+  const int64_t large = count_tiles<Tile>(work), small = count_tiles<SmallTile>(work);
+  const bool by_small =
+      kSmallTileCost<typename Operands::Word> * ceil_div(small, all) * SmallTile::kQueries * SmallTile::kRows <
+      greater<double>(ceil_div(large, all), 1.5) * Tile::kQueries * Tile::kRows;
+  launch(by_small ? tile_scan_kernel<Operands, SmallTile> : tile_scan_kernel<Operands, Tile>, by_small ? small : large,
+         kBlock, work.call.stream, work.batch, work.segment, work.stage);
+}
+
+// Whichever of the portable scans suits the numbers of queries and rows.
 template <class Operands>
 void portable_scan(const ScanWork& work) {
   using Flat = typename Tiles<typename Operands::Word>::Flat;
   using Square = typename Tiles<typename Operands::Word>::Square;
-  using Tall = typename Tiles<typename Operands::Word>::Tall;
-  const DeviceInfo& card = work.call.workspace.info;
   const int queries = work.batch.count;
-  if (is_bound_by_latency(card, queries, work.rows(), work.batch.dim)) return row_scan<Operands, 32>(work);
-  const bool fills_card = ceil_div(queries, Square::kQueries) * work.stage.tiles >= card.multiprocessors;
-  if (queries <= (fills_card ? 2 * kRowScanQueries : Flat::kQueries / 2)) return row_scan<Operands, kRowLanes>(work);
-  if (work.segment.count <= 3 * Tall::kRows) return tile_scan<Operands, Tall>(work);
+  if (is_bound_by_latency(work.call.workspace.info, queries, work.rows(), work.batch.dim))
+    return row_scan<Operands, 32>(work);
+  if (queries <= kMostRowScanQueries) return row_scan<Operands, kRowLanes>(work);
   queries <= 3 * Square::kQueries / 4 ? tile_scan<Operands, Flat>(work) : tile_scan<Operands, Square>(work);
 }
 

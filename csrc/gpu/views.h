@@ -25,6 +25,8 @@ struct Segment {
   SS_SHARED int64_t slot(int row) const { return first_slot + place(row); }  // unless the host has picked the rows
   SS_SHARED const char* vector(int row) const { return vectors.row(place(row)); }
   SS_SHARED int64_t id(int row) const { return ids ? ids[place(row)] : slot(row); }
+  // Whether its ids, and those of the segments before it, fit 32 bits without a sign.
+  SS_SHARED bool has_short_ids() const { return !ids && first_slot <= INT32_MAX; }
   SS_SHARED bool admits(int row) const { return row < count && (!mask || bit_is_set(mask, first_slot + row)); }
   SS_SHARED RowTerms sketch_terms(int row) const { return admits(row) ? sketch.terms[row] : never_survives(); }
   // The same rows, by other codes of every slot.
@@ -127,6 +129,7 @@ struct Batch {
   int64_t k;
   int64_t rank;  // how many hits are kept: k, or fewer while the thresholds are guesses
   Hit *best, *next_best;
+  bool merged;  // whether `best` may have any
 
   // Where queries have filters of their own: a mask for each, and the bit that stands for the segment's row 0.
   const uint32_t* const* own;
@@ -164,7 +167,7 @@ struct Batch {
 // Of a search that is under way.
 struct Outlook {
   float to_go = 1;                    // it has so many times the rows that it has seen
-  uint32_t most_left = ~uint32_t(0);  // a query is given up if more candidates outlast a merge
+  uint32_t most_left = ~uint32_t(0);  // a query is given up if more candidates outlast a merge or contend in it
 };
 
 // What the host learns of a query.

@@ -19,7 +19,8 @@ class Costs {
     row_bytes_ = dim_ * size_of(vectors.data ? vectors.type : search.corpus.type);
     scattered_ = vectors.data && !vectors.dense() ? 4 : 1;
     selecting_ = 0.02 * scale_ + 3.5 / lesser(queries, 2 * card.multiprocessors);
-    by_rows_ = queries <= 8 || is_bound_by_latency(card, queries, search.filter.passing, search.corpus.dim);
+    by_rows_ =
+        queries <= kMostRowScanQueries || is_bound_by_latency(card, queries, search.filter.passing, search.corpus.dim);
   }
 
   // Of so many candidates, of which so many reach float64.
@@ -59,14 +60,14 @@ class Costs {
           queries_ * greater(rows_, 256.0) * (0.0005 + dim_ * 1.4e-6 * 2000 / search_.kernel.rate);
       return coding + 12 * dim_ + scale_ * greater(rows_ * dim_ / 2700, multiplying);
     }
-    const double tiled_pairs = round_up(queries_, 32) * greater(rows_, way == Way::exact && rows_ <= 48 ? 16.0 : 128.0);
+    const double tiled_pairs = round_up(queries_, 32) * greater(rows_, way == Way::rounded ? 128.0 : 32.0);
     if (way == Way::rounded)
       return 120 * dim_ + scale_ * greater(1.15 * reading, tiled_pairs * (0.0025 + dim_ * 1.4e-5));
     const double exact_element = float64_ * (search_.corpus.metric == Metric::l2 ? 1.45e-4 : 1e-4);
     const double element = way == Way::exact ? exact_element : 4.5e-5;
     if (by_rows_) return 8 * dim_ + scale_ * greater(reading, queries_ * rows_ * (0.1 + 3 * dim_ * element));
-    return (way == Way::exact ? 100 : 70) * dim_ +
-           scale_ * greater(1.5 * reading, tiled_pairs * (0.003 + dim_ * element));
+    const double in_tiles = scale_ * greater(1.5 * reading, tiled_pairs * (0.003 + dim_ * element));
+    return 20 * dim_ + in_tiles + lesser(in_tiles, 70 * dim_);  // small tiles are slower, and large ones late
   }
 
   const Search& search_;
