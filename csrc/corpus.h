@@ -53,6 +53,13 @@ struct Corpus {
   Rows vector(int64_t slot) const { return vector_from(borrowed.data, slot); }
   // For a reader that does not want the next rows too.
   Rows lone_vector(int64_t slot) const { return vector_from(unbuffered ? unbuffered : borrowed.data, slot); }
+  // Of this slot and the next, as many as are evenly spaced, up to `most`.
+  Rows run_from(int64_t slot, int64_t most) const {
+    Rows rows = vector(slot);
+    const int64_t at = slot - borrowed.count;
+    if (!locations) rows.count = lesser(most, at < 0 ? -at : own.page_end(at) - at);
+    return rows;
+  }
   // False only for some slots that hold no row.
   bool has_vector(int64_t slot) const {
     const int64_t at = locations.number(slot);

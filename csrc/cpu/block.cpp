@@ -46,13 +46,32 @@ void Block::as_floats(Scan& scan) {
   if (!corpus_.locations && slot(rows - 1) < borrowed.count && is_plain_float32(borrowed)) {
     for (int row = 0; row < rows; ++row) pointers_[row] = borrowed.row(slot(row));
   } else if (!read_by_columns()) {
-    if (!widened_) widened_ = Buffer<float>(capacity_ * corpus_.dim);
-    for (int row = 0; row < rows; ++row) {
-      const float* values = read_row(ops_, corpus_.vector(slot(row)), widened_.get() + row * corpus_.dim);
-      pointers_[row] = reinterpret_cast<const char*>(values);
-    }
+    for (int row = 0; row < rows;) row += read_run(corpus_.run_from(slot(row), slots_.list ? 1 : rows - row), row);
   }
   describe(scan);
+}
+
+// Points to the run's rows as float32, from this row of the block on. Returns how many they are.
+int Block::read_run(const Rows& run, int row) {
+  const int64_t dim = run.dim;
+  if (is_plain_float32(run)) {
+    for (int i = 0; i < run.count; ++i) pointers_[row + i] = run.row(i);
+    return int(run.count);
+  }
+  if (!widened_) widened_ = Buffer<float>(capacity_ * dim);
+  const bool at_once = run.dense() && run.row_stride == dim * size_of(run.type) && run.type <= Type::f64;
+  if (at_once) ops_.widen(run.data, run.type, run.count * dim, &widened_[row * dim]);
+  for (int i = 0; i < run.count; ++i) finish_row(run.slice(i, 1), row + i, at_once);
+  return int(run.count);
+}
+
+// Points to a row's place in `widened_`, and reads it there unless that is `done`.
+inline void Block::finish_row(const Rows& from, int row, bool done) {
+  const float* values = &widened_[row * from.dim];
+  // Only read_row tells whether it was zero before it was rounded.
+  if (!done || (from.type == Type::f64 && std::all_of(values, values + from.dim, [](float x) { return x == 0; })))
+    values = read_row(ops_, from, &widened_[row * from.dim]);
+  pointers_[row] = reinterpret_cast<const char*>(values);
 }
 
 // Reads adjacent rows of a column-major array, a few columns at a time. Returns false for any others.
@@ -84,13 +103,7 @@ bool Block::read_by_columns() {
       for (int i = 0; i < count; ++i) columns[i] += kRun;
     }
   }
-  for (int row = 0; row < rows; ++row) {
-    float* values = &widened_[row * dim];
-    // Only read_row tells whether it was zero before it was rounded.
-    if (all.type == Type::f64 && std::all_of(values, values + dim, [](float x) { return x == 0; }))
-      read_row(ops_, all.slice(row, 1), values);
-    pointers_[row] = reinterpret_cast<const char*>(values);
-  }
+  for (int row = 0; row < rows; ++row) finish_row(all.slice(row, 1), row, true);
   return true;
 }
 

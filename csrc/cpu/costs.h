@@ -14,17 +14,15 @@ inline double rescoring_nanoseconds(const Corpus& corpus, bool sketch) {
 // Of one query, with rows that have been laid out.
 inline double merit_line_nanoseconds(const Search& search, int64_t rows) {
   const int panel = search.kernel.ops->exact_panel;
-  const Metric metric = search.corpus.metric;
-  const double dim = search.corpus.dim, rate = panel * (metric == Metric::l2 ? 1.5 : 2.5);
-  return round_up(rows, panel) * ((metric == Metric::cosine ? 2 : 0.8) + (dim + lesser(dim, 32.0)) / rate);
+  return round_up(rows, panel) * (8 + search.corpus.dim / (search.corpus.metric == Metric::l2 ? 1.8 : 2.3)) / panel;
 }
 
 inline double exact_scan_nanoseconds(const Search& search, int64_t rows, int64_t queries) {
-  return 0.5 * rows * search.corpus.dim + queries * merit_line_nanoseconds(search, rows);
+  return rows * (2 + 0.4 * search.corpus.dim) + queries * merit_line_nanoseconds(search, rows);
 }
 
 // The exact scan must promise to be so much quicker, since a bound often spares more than these figures say.
-constexpr double kExactMargin = 2;
+constexpr double kExactMargin = 1.4;
 
 struct Way {
   bool exact;
@@ -33,12 +31,14 @@ struct Way {
 
 // The quicker of the kernel's scan and the exact one, where so many of each query's rows enter its results.
 inline Way quicker_way(const Search& search, bool sketch, int64_t rows, int64_t queries, double hits) {
-  constexpr double kFloatRate = 35, kKeeping = 20;
+  constexpr double kFloatRate = 35, kKeeping = 35;
   const double dim = search.corpus.dim, rate = sketch ? search.kernel.rate : kFloatRate;
   const bool plain = queries <= (sketch ? search.kernel.sketch : search.kernel.floats)->few;
+  // Beside a sketch, a row is fetched for its first hit. A float32 scan works out every row's terms.
+  const double for_rows = sketch ? lesser<double>(rows, queries * hits) * (60 + 0.2 * dim) : (plain ? 3 : 15) * rows;
   const double bounded =
-      (sketch ? 0 : 3 * rows) + queries * (150 + dim + rows * (dim / rate + (plain ? 3 : 0.5)) +
-                                           hits * (rescoring_nanoseconds(search.corpus, sketch) + kKeeping));
+      for_rows + queries * (150 + dim + rows * (dim / rate + (plain ? 3 : 6.0 / search.kernel.ops->exact_panel)) +
+                            hits * (rescoring_nanoseconds(search.corpus, sketch) + kKeeping));
   const double exact = exact_scan_nanoseconds(search, rows, queries) + queries * (0.5 * dim + hits * kKeeping) + 1000;
   return search.any_scan && kExactMargin * exact < bounded ? Way{true, exact} : Way{false, bounded};
 }
@@ -53,7 +53,7 @@ inline double passing_hits(int64_t k, int64_t rows) {
 constexpr double kSortingNanoseconds = 8;  // for each row
 
 inline double narrowing_nanoseconds(int rows) { return 70 + 4.0 * rows; }
-inline double listed_row_nanoseconds(int64_t dim) { return 17 + dim / 8.0; }
+inline double listed_row_nanoseconds(int64_t dim) { return 17 + dim / 7.0; }
 
 // The most rows of a query that are sooner rescored than given a line of merits.
 inline double affordable_candidates(const Search& search, int64_t rows, int64_t k) {
@@ -62,7 +62,7 @@ inline double affordable_candidates(const Search& search, int64_t rows, int64_t 
 
 struct FewRowsPlan {
   int threads;  // 0: the usual search is quicker
-  bool by_bounds;
+  enum { by_bounds, by_merits, across_queries } way;
   double nanoseconds;
 };
 
@@ -73,13 +73,20 @@ inline FewRowsPlan plan_for_few_rows(const Search& search, int64_t k) {
                         queries * (30 + k * listed_row_nanoseconds(search.corpus.dim));
   const double merits = exact_scan_nanoseconds(search, rows, queries) + queries * 0.6 * dim;
   const double layout = 20 * rows + 0.6 * dim * round_up(rows, search.kernel.ops->exact_panel);
-  const double work = lesser(bounds, merits) + queries * (50 + dim / 5 + 13 * k);
+  const double one_by_one = lesser(bounds, merits) + queries * (50 + dim / 5 + 13 * k);
+  const double across =
+      rows * (merit_line_nanoseconds(search, queries) + 0.6 * dim) +
+      round_up(queries, search.kernel.ops->exact_panel) * (5 + 0.5 * dim + k * (2 + 2.5 * rows / panel));
+  const double work = lesser(one_by_one, across);
+  const auto way = across < one_by_one ? FewRowsPlan::across_queries
+                   : bounds < merits   ? FewRowsPlan::by_bounds
+                                       : FewRowsPlan::by_merits;
   const int threads = int(lesser<int64_t>(search.team.threads_for(work), ceil_div(queries, kBoundQueries)));
 
   const bool sketch = search.kernel.sketch;
   const double reading = rows * dim * (sketch && !search.corpus.sketch ? 0.5 : 0.05);
   const double usual = 2000 + reading + quicker_way(search, sketch, rows, queries, passing_hits(k, rows)).nanoseconds;
-  return {layout + work / threads < usual / search.team.threads_for(usual) ? threads : 0, bounds < merits, work};
+  return {layout + work / threads < usual / search.team.threads_for(usual) ? threads : 0, way, work};
 }
 
 }  // namespace simsearch::cpu

@@ -9,23 +9,6 @@
 
 namespace simsearch::cpu {
 
-// Of the elements; see ExactScan.
-class SummingOrder {
- public:
-  explicit SummingOrder(int64_t dim);
-
-  ExactScan scan(Metric metric, int rows, int64_t pitch, const double* panels, const double* squares) const {
-    return {metric, int64_t(places_.size()), places_.data(), ends_.data(), int(ends_.size()), rows, pitch, panels,
-            squares};
-  }
-  void widen(const float* query, double* to) const {
-    for (const int place : places_) to[place] = *query++;
-  }
-
- private:
-  std::vector<int> places_, ends_;
-};
-
 // The rows that stay in the first-level cache together, in whole panels.
 inline int exact_piece(const RowOps& ops, int64_t dim) {
   return int(round_up(std::clamp<int64_t>(4096 / dim, 1, 1024), ops.exact_panel));
@@ -34,13 +17,22 @@ inline int exact_piece(const RowOps& ops, int64_t dim) {
 // What the threads of one batch share.
 class ExactQueries {
  public:
-  ExactQueries(const Search& search, const Queries& queries);
+  // values(i) and square(i) give each vector.
+  template <class Values, class Square>
+  ExactQueries(const Search& search, int count, Values values, Square square)
+      : values_(count * ExactQuery::room(search.corpus.dim)), queries_(count) {
+    const int64_t dim = search.corpus.dim;
+    for (int i = 0; i < count; ++i) {
+      queries_[i] = search.kernel.ops->widen_query(search.corpus.metric, values(i), square(i), dim,
+                                                   &values_[i * ExactQuery::room(dim)]);
+    }
+  }
+
+  const ExactQuery* from(int query) const { return &queries_[query]; }
 
  private:
-  friend class ExactScanner;
-
-  SummingOrder order_;
-  Buffer<double> values_, squares_;
+  Buffer<double> values_;
+  Buffer<ExactQuery> queries_;
 };
 
 class ExactScanner {
@@ -48,20 +40,22 @@ class ExactScanner {
   // Blocks have up to `rows`.
   ExactScanner(const Search& search, const ExactQueries& widened, const Queries& queries, Results& results, int rows);
 
-  // Offers every pair to the results. Throws BadRow.
-  void scan(Block& block);
+  // Offers every pair to the results, but for those of one query, if it is `done`. Throws BadRow.
+  void scan(Block& block, int done);
 
  private:
-  void offer(const Block& block, int first_row, int query, const float* merits);
+  void offer(const Block& block, int first_row, int query, float* merits);
 
   const Search& search_;
   const ExactQueries& widened_;
   const Queries& queries_;
   Results& results_;
   int piece_;  // the rows that are laid out at once
-  Buffer<double> panels_, squares_;
+  Buffer<double> panels_;
   Buffer<float> merits_;
+  Buffer<int> places_;
   ExactScan scan_;
+  bool has_tied_ = false;  // with a threshold
 };
 
 }  // namespace simsearch::cpu

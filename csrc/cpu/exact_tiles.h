@@ -1,105 +1,120 @@
 // Canonical merits of a few queries with a panel of rows, one row to a lane. Part of row_ops_impl.h.
 //
-// Both sides have their elements in the order of ExactScan, so each partial sum is one run of them, and the fold is a
-// stack.
+// The sums are in the elements' own order (see `reordering_slack`), and a pair that is in doubt is summed again.
 #pragma once
 
+#include "canonical_sums.h"
 #include "line_ops.h"
-#include "row_ops.h"
-#include "simd.h"
 
 namespace simsearch::cpu {
 namespace {
 
 constexpr int kExactPanel = 2 * kDoubles;
 
-template <int kSums>
-struct TileSums {
-  Doubles v[kSums];
-};
+// What follows a panel's elements: the factor that puts a row's sums on its query's scale, and the row's length on that
+// scale, for queries that have negative elements and for those that have none.
+enum PanelTerm { kScale, kSize, kSizeIfMinus };
+static_assert(kSizeIfMinus + 1 == kExactTerms);
 
-// add(sums, i) adds the terms of the i-th element in summing order.
-template <int kSums, class Add>
-SS_INLINE TileSums<kSums> sum_in_order(const ExactScan& scan, Add add) {
-  TileSums<kSums> waiting[6], sums;
-  for (int run = 0, i = 0; run < scan.runs; ++run) {
-    SS_UNROLL for (Doubles& sum : sums.v) sum = Doubles{};
-    for (const int end = scan.ends[run]; i < end; ++i) add(sums.v, i);
-    int level = 0;
-    for (; run >> level & 1; ++level) {
-      SS_UNROLL for (int s = 0; s < kSums; ++s) sums.v[s] += waiting[level].v[s];
-    }
-    SS_UNROLL for (int s = 0; s < kSums; ++s) waiting[level].v[s] = sums.v[s];
-  }
-  return sums;
-}
-
-void lay_out_panels(const ExactScan& scan, const char* const* rows, double* to, double* squares) {
+void lay_out_panels(const ExactScan& scan, double* to) {
   const int64_t dim = scan.dim;
-  for (int row = 0; row < scan.rows; row += kExactPanel, to += kExactPanel * dim) {
+  for (int row = 0; row < scan.rows; row += kExactPanel, to += kExactPanel * kExactTerms) {
     constexpr int kAtOnce = 64;
     alignas(64) float turned[kAtOnce * kExactPanel];
+    Doubles squares[2] = {}, least[2] = {};
     for (int64_t first = 0; first < dim; first += kAtOnce) {
       const int length = int(lesser<int64_t>(kAtOnce, dim - first));
       const float* from[kExactPanel];
-      SS_UNROLL for (int r = 0; r < kExactPanel; ++r) from[r] = reinterpret_cast<const float*>(rows[row + r]) + first;
+      SS_UNROLL for (int r = 0; r < kExactPanel; ++r) from[r] = scan.values[row + r] + first;
+      for (int r = 0; r < kExactPanel;
+           ++r) {  // rows that are short, and read side by side, outrun the hardware's fetching
+        for (int j = 0; j < length; j += 16) __builtin_prefetch(scan.values[row + r + 2 * kExactPanel] + first + j);
+      }
       interleave(from, kExactPanel, length, turned, kExactPanel);
       for (int j = 0; j < length; ++j) {
-        double* place = to + int64_t(scan.places[first + j]) * kExactPanel;
-        SS_UNROLL for (int i = 0; i < kExactPanel; i += kDoubles)
-            store(place + i, load_widened(turned + j * kExactPanel + i));
+        SS_UNROLL for (int v = 0; v < 2; ++v, to += kDoubles) {
+          const Doubles x = load_widened(turned + j * kExactPanel + v * kDoubles);
+          store(to, x);
+          squares[v] += x * x, least[v] = x < least[v] ? x : least[v];
+        }
       }
     }
-    if (scan.metric != Metric::cosine) continue;
-    store(squares + row, sum_in_order<2>(scan, [&](Doubles* sums, int64_t i) __attribute__((always_inline)) {
-            SS_UNROLL for (int v = 0; v < 2; ++v) {
-              const Doubles x = load<Doubles>(to + i * kExactPanel + v * kDoubles);
-              sums[v] += x * x;
-            }
-          }));
+    for (int v = 0; v < 2 && scan.metric != Metric::l2; ++v) {
+      const Doubles norms = root(squares[v]), ones = Doubles{} + 1;
+      const bool dot = scan.metric == Metric::dot;
+      const Doubles sizes = dot ? norms : norms == 0 ? 0 : ones;
+      store(to + kScale * kExactPanel + v * kDoubles, dot ? ones : norms == 0 ? 0 : 1 / norms);
+      store(to + kSize * kExactPanel + v * kDoubles, sizes);
+      store(to + kSizeIfMinus * kExactPanel + v * kDoubles, least[v] < 0 ? sizes : 0);
+    }
   }
 }
 
-// `merit` of canonical.h in each lane, or NaN for a row that is not finite.
-SS_INLINE void store_merits(float* to, Metric metric, Doubles pair, const double* row_squares, double query_square) {
-  using Narrow = float __attribute__((vector_size(4 * kDoubles)));
-  Doubles score = pair;
-  if (metric == Metric::l2) score = -root(pair);
-  if (metric == Metric::cosine) {
-    const Doubles squares = query_square * load<Doubles>(row_squares), ratio = pair / root(squares);
-    score = squares == 0 ? 0 : ratio < -1 ? -1 : ratio > 1 ? 1 : ratio;
+ExactQuery widen_query(Metric metric, const float* query, double square, int64_t dim, double* to) {
+  widen_padded(query, dim, to);
+  if (metric == Metric::l2) return {to, square, 0, 0, false};
+  int32_t signs = 0;
+  for (int64_t j = 0; j < dim; ++j) signs |= bit_cast<int32_t>(query[j]);
+  const double norm = __builtin_sqrt(square), scale = metric == Metric::dot ? 1 : square ? 1 / norm : 0;
+  return {to, square, scale, reordering_slack(dim) * norm * scale, signs < 0};
+}
+
+__attribute__((noinline)) void sum_again(const ExactScan& scan, const ExactQuery& query, int row, unsigned lanes,
+                                         float* merits) {
+  for (; lanes; lanes &= lanes - 1) {
+    const int at = row + __builtin_ctz(lanes);
+    const Sums sums = sums_by(scan.metric, query.values, scan.values[at], scan.dim);
+    merits[at] = is_finite(sums.square) ? merit(scan.metric, sums, query.square) : NAN;
   }
-  store(to, __builtin_convertvector(score + (pair - pair), Narrow) + 0.0f);
+}
+
+// The merits of one panel, and a bit for each that is in doubt, as it is for a row that is not finite.
+template <bool kDifference>
+SS_INLINE unsigned round_merits(const Doubles* sums, const ExactQuery& query, const double* terms, double slack,
+                                float* to) {
+  using Narrow = float __attribute__((vector_size(4 * kDoubles)));
+  Narrow highs[2], lows[2];
+  SS_UNROLL for (int v = 0; v < 2; ++v) {
+    const auto term = [&](PanelTerm which) { return load<Doubles>(terms + which * kExactPanel + v * kDoubles); };
+    const Doubles merit = kDifference ? -root(sums[v]) : sums[v] * term(kScale) * query.scale;
+    Doubles error = (kDifference ? -slack : slack) * merit;
+    if (!kDifference) {
+      const Doubles if_cancelled = query.allowance * term(query.has_minus ? kSize : kSizeIfMinus);
+      error = error < if_cancelled ? if_cancelled : error;
+    }
+    highs[v] = __builtin_convertvector(merit + error, Narrow), lows[v] = __builtin_convertvector(merit - error, Narrow);
+  }
+  const Floats high = joined(highs[0], highs[1]);
+  store(to, high + 0.0f);
+  return not_below(__builtin_convertvector(high == joined(lows[0], lows[1]), Floats), Floats{});
 }
 
 template <bool kDifference, int kQueries>
-void exact_tiles(const ExactScan& scan, const double* queries, const double* squares, float* merits) {
+void exact_tiles(const ExactScan& scan, const ExactQuery* queries, float* merits) {
   const int64_t dim = scan.dim;
+  const double slack = reordering_slack(dim);
   for (int row = 0; row < scan.rows; row += kExactPanel) {
-    const double* panel = scan.panels + row * dim;
-    const auto tile = sum_in_order<2 * kQueries>(scan, [&](Doubles* sums, int64_t i) __attribute__((always_inline)) {
+    const double* panel = scan.panels + row * (dim + kExactTerms);
+    Doubles sums[2 * kQueries] = {};
+    for (int64_t j = 0; j < dim; ++j, panel += kExactPanel) {
       SS_UNROLL for (int s = 0; s < 2 * kQueries; ++s) {
-        const Doubles q = queries[s / 2 * dim + i] - Doubles{};
-        const Doubles x = load<Doubles>(panel + i * kExactPanel + s % 2 * kDoubles);
+        const Doubles q = queries[s / 2].values[j] - Doubles{}, x = load<Doubles>(panel + s % 2 * kDoubles);
         sums[s] = kDifference ? fused(q - x, q - x, sums[s]) : sums[s] + q * x;
       }
-    });
-    SS_UNROLL for (int s = 0; s < 2 * kQueries; ++s) {
-      const int at = row + s % 2 * kDoubles;
-      store_merits(merits + s / 2 * scan.pitch + at, kDifference ? Metric::l2 : scan.metric, tile.v[s],
-                   scan.squares + at, squares[s / 2]);
     }
+    unsigned doubts[kQueries], any = 0;
+    SS_UNROLL for (int i = 0; i < kQueries; ++i) any |= doubts[i] =
+        round_merits<kDifference>(sums + 2 * i, queries[i], panel, slack, merits + i * scan.pitch + row);
+    for (int i = 0; any && i < kQueries; ++i) sum_again(scan, queries[i], row, doubts[i], merits + i * scan.pitch);
   }
 }
 
-void exact_merits(const ExactScan& scan, int count, const double* queries, const double* squares, float* merits) {
-  const bool l2 = scan.metric == Metric::l2;
-  if (count == kExactQueries)
-    return (l2 ? exact_tiles<true, kExactQueries> : exact_tiles<false, kExactQueries>)(scan, queries, squares, merits);
-  for (int i = 0; i < count; ++i) {
-    (l2 ? exact_tiles<true, 1> : exact_tiles<false, 1>)(scan, queries + i * scan.dim, squares + i,
-                                                        merits + i * scan.pitch);
+template <int kQueries = kExactQueries>
+void exact_merits(const ExactScan& scan, int count, const ExactQuery* queries, float* merits) {
+  if constexpr (kQueries > 1) {
+    if (count < kQueries) return exact_merits<kQueries - 1>(scan, count, queries, merits);
   }
+  (scan.metric == Metric::l2 ? exact_tiles<true, kQueries> : exact_tiles<false, kQueries>)(scan, queries, merits);
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "across_queries.h"
 #include "costs.h"
-#include "laid_out_rows.h"
 
 namespace simsearch::cpu {
 namespace {
@@ -28,7 +28,7 @@ class Answerer {
         spare_(line(int(round_up(at_once, kBoundQueries)))),
         places_((at_once + 1) * rows.pitch),
         ranked_(&places_[at_once * rows.pitch]),
-        widened_(at_once * dim_ + kPartialSums) {
+        widened_(at_once * ExactQuery::room(dim_)) {
     if (!is_plain_float32(search.queries)) converted_ = Buffer<float>(at_once * dim_);
   }
 
@@ -110,16 +110,16 @@ class Answerer {
 
   void make_merits(int count) {
     const ExactScan& all = rows_.exact_scan();
-    double squares[kQueriesAtOnce];
+    ExactQuery queries[kQueriesAtOnce];
     for (int i = 0; i < count; ++i) {
-      rows_.order().widen(exact_[i]->values, &widened_[i * dim_]);
-      squares[i] = exact_[i]->square;
+      queries[i] =
+          ops_.widen_query(metric_, exact_[i]->values, exact_[i]->square, dim_, &widened_[i * ExactQuery::room(dim_)]);
     }
     for (int row = 0, piece = exact_piece(ops_, dim_); row < all.rows; row += piece) {
       ExactScan some = all;
-      some.rows = lesser(piece, all.rows - row), some.panels += row * dim_, some.squares += row;
+      some.rows = lesser(piece, all.rows - row), some.values += row, some.panels += row * (dim_ + kExactTerms);
       for (int i = 0; i < count; i += kExactQueries)
-        ops_.exact_merits(some, lesser(kExactQueries, count - i), &widened_[i * dim_], squares + i, line(i) + row);
+        ops_.exact_merits(some, lesser(kExactQueries, count - i), queries + i, line(i) + row);
     }
   }
 
@@ -222,15 +222,20 @@ bool search_few_rows(const Search& search, const TopK& out) {
   if (!plan.threads) return false;
   LaidOutRows rows(search, out.k);
   if (!rows.finite) return false;
-  const int at_once = int(lesser<int64_t>(kQueriesAtOnce, ceil_div(queries, plan.threads)));
+  const bool across = plan.way == FewRowsPlan::across_queries;
+  const int at_once =
+      int(lesser<int64_t>(across ? AcrossQueries::at_once(search) : kQueriesAtOnce, ceil_div(queries, plan.threads)));
   std::atomic<int64_t> next{0};
-  const auto work = [&] {
-    Answerer answerer(search, rows, out, at_once, plan.by_bounds);
+  const auto answer_with = [&](auto&& answerer) {
     for (int64_t first; (first = next.fetch_add(at_once)) < queries;) {
       if (first) search.team.poll();
       answerer.answer(first, int(lesser<int64_t>(at_once, queries - first)));
       search.team.give_way();
     }
+  };
+  const auto work = [&] {
+    across ? answer_with(AcrossQueries(search, rows, out))
+           : answer_with(Answerer(search, rows, out, at_once, plan.way == FewRowsPlan::by_bounds));
   };
   search.team.run(plan.threads, std::cref(work), plan.nanoseconds);
   return true;

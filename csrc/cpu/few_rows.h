@@ -1,7 +1,8 @@
 // The search of so few rows that it pays to lay them out once, a row to a lane, and to answer each query whole.
 //
 // A query gets a line of float32 bounds, and only its best rows are rescored. Where those are many, it gets a line of
-// canonical merits instead. Nothing is shared between queries, so there are no heaps, thresholds or locks.
+// canonical merits instead. Nothing is shared between queries, so there are no heaps, thresholds or locks. Where
+// even that is most of the work, across_queries.h takes many at once.
 #pragma once
 
 #include "search.h"

@@ -51,7 +51,7 @@ class LaidOutRows {
     std::fill_n(values.get() + count, kRowPadding, values[count - 1]);
   }
 
-  // Each of these two is laid out when it is first wanted.
+  // Each of these three is laid out when it is first wanted.
   const BoundScan& bound_scan() {
     if (std::lock_guard lock(laying_out_); !floats_) {
       const int64_t dim = search_.corpus.dim, panel = ops_.bound_panel, padded = round_up(count, panel);
@@ -71,18 +71,19 @@ class LaidOutRows {
 
   const ExactScan& exact_scan() {
     if (std::lock_guard lock(laying_out_); !doubles_) {
-      order_.emplace(search_.corpus.dim);
-      const int64_t dim = search_.corpus.dim, padded = round_up(count, ops_.exact_panel);
-      doubles_ = Buffer<double>(padded * (dim + 1));
-      double* own_squares = doubles_.get() + padded * dim;
-      exact_scan_ = order_->scan(search_.corpus.metric, count, pitch, doubles_.get(), own_squares);
-      ops_.lay_out_panels(exact_scan_, reinterpret_cast<const char* const*>(values.get()), doubles_.get(), own_squares);
+      const Corpus& corpus = search_.corpus;
+      doubles_ = Buffer<double>(round_up(count, ops_.exact_panel) * (corpus.dim + kExactTerms));
+      exact_scan_ = {corpus.metric, corpus.dim, pitch, count, values.get(), doubles_.get()};
+      ops_.lay_out_panels(exact_scan_, doubles_.get());
     }
     return exact_scan_;
   }
 
-  // Only after `exact_scan`.
-  const SummingOrder& order() const { return *order_; }
+  const ExactQuery* as_exact_queries() {
+    if (std::lock_guard lock(laying_out_); !widened_)
+      widened_.emplace(search_, count, [&](int i) { return values[i]; }, [&](int i) { return squares[i]; });
+    return widened_->from(0);
+  }
 
   int count;
   int64_t pitch;  // of a line
@@ -100,7 +101,7 @@ class LaidOutRows {
   std::mutex laying_out_;
   Buffer<float> floats_;
   Buffer<double> doubles_;
-  std::optional<SummingOrder> order_;
+  std::optional<ExactQueries> widened_;
   BoundScan bound_scan_{};
   ExactScan exact_scan_{};
 };

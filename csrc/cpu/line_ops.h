@@ -9,19 +9,26 @@ namespace {
 
 constexpr int kBoundPanel = 2 * kLanes;
 
+SS_INLINE Floats4 first_four(Floats v) { return load<Floats4>(&v); }
+
 SS_INLINE void interleave(const float* const* from, int count, int64_t length, float* to, int64_t pitch) {
   const int whole = count / 4 * 4;
-  int64_t j = 0;
-  for (; j + 4 <= length; j += 4) {
+  const auto turn = [&](int64_t j, int64_t some) __attribute__((always_inline)) {
     for (int i = 0; i < whole; i += 4) {
       Floats4 v[4];
-      SS_UNROLL for (int r = 0; r < 4; ++r) v[r] = load<Floats4>(from[i + r] + j);
+      SS_UNROLL for (int r = 0; r < 4; ++r) v[r] =
+          some == 4 ? load<Floats4>(from[i + r] + j) : first_four(load_first(from[i + r] + j, some));
       transpose(v);
-      SS_UNROLL for (int r = 0; r < 4; ++r) store(to + (j + r) * pitch + i, v[r]);
+      SS_UNROLL for (int r = 0; r < 4; ++r) {
+        if (r < some) store(to + (j + r) * pitch + i, v[r]);
+      }
     }
-  }
-  for (int i = 0; i < count; ++i) {
-    for (int64_t at = i < whole ? j : 0; at < length; ++at) to[at * pitch + i] = from[i][at];
+  };
+  int64_t j = 0;
+  for (; j + 4 <= length; j += 4) turn(j, 4);
+  if (j < length) turn(j, (length - j) & 3);
+  for (int i = whole; i < count; ++i) {
+    for (j = 0; j < length; ++j) to[j * pitch + i] = from[i][j];
   }
 }
 
@@ -151,6 +158,20 @@ int list_reaching(const float* values, int count, float least, float* found, int
       found[listed] = values[places[listed] = first + __builtin_ctzll(reaching)];
   }
   return listed;
+}
+
+void insert_line(const float* line, int count, int number, Leaders leaders) {
+  for (int i = 0; i < count; i += kLanes) {
+    Floats value = load<Floats>(line + i);
+    Ints from = Ints{} + number, placed{};
+    for (int at = i; at < leaders.k * leaders.pitch; at += leaders.pitch) {
+      const Floats held = load<Floats>(leaders.values + at);
+      const Ints held_from = load<Ints>(leaders.lines + at);
+      placed |= ~(value <= held);  // and all after it move down
+      store(leaders.values + at, placed ? value : held), store(leaders.lines + at, placed ? from : held_from);
+      value = placed ? held : value, from = placed ? held_from : from;
+    }
+  }
 }
 
 }  // namespace

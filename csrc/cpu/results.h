@@ -42,6 +42,8 @@ class Results {
   // Raises the thresholds that lag.
   virtual void catch_up() {}
   int64_t size(int query) const { return states_[query].size; }
+  // Whether k hits are known to rank before this one.
+  virtual bool is_outranked(int, const Hit&) { return false; }
   // The merit that a row of this group must reach too, in a search by groups.
   virtual float group_threshold(int, int64_t) { return -kInfinity; }
   // How often any of those has changed.
@@ -83,6 +85,11 @@ class BestK final : public Results {
       std::lock_guard lock(states_[query].lock);
       if (states_[query].size > k_ + k_ / 16) choose(query);
     }
+  }
+
+  bool is_outranked(int query, const Hit& hit) override {
+    std::lock_guard lock(states_[query].lock);
+    return states_[query].ordered && RanksBefore{}(hits_of(query)[room_ == k_ ? 0 : k_ - 1], hit);
   }
 
   const Hit* sorted(int query, Team& team) {

@@ -8,15 +8,23 @@ namespace simsearch::cpu {
 constexpr int kExactQueries = 4, kBoundQueries = 6;  // of a tile
 constexpr int kLineRun = 64;                         // a line of values has room for so many more
 
-// Some rows in float64, for the canonical scores of many pairs. The elements of each partial sum are a run, and the
-// runs are in the order in which the fold joins them: the first with the second, those with the next two, and so on.
+constexpr int kExactTerms = 3;  // what a row has in a panel beyond its elements
+
+// Some rows, for the canonical scores of many pairs: as they are, and interleaved in panels of float64.
 struct ExactScan {
   Metric metric;
-  int64_t dim;
-  const int *places, *ends;  // the place of each element, and that where each run ends
-  int runs, rows;
-  int64_t pitch;                   // of the lines of merits
-  const double *panels, *squares;  // the squares only for cosine
+  int64_t dim, pitch;  // of the lines of merits
+  int rows;
+  const float* const* values;  // with kRowPadding more
+  const double* panels;
+};
+
+struct ExactQuery {
+  static SS_INLINE int64_t room(int64_t dim) { return round_up(dim, 8); }
+
+  const double* values;
+  double square, scale, allowance;  // for reordering a sum with a row of length 1, where its terms may cancel
+  bool has_minus;
 };
 
 // Some rows in float32, interleaved in panels, and their RowTerms. All are in range, or zero.
@@ -32,6 +40,14 @@ struct ListedRows {
   const double* squares;
   const int* places;
   int count;
+};
+
+// For each place in a line, the k highest values that it has had, in order, and the numbers of their lines. The j-th
+// of all places are a run of `pitch`, which is a multiple of 16. One that is still empty has NaN.
+struct Leaders {
+  int k, pitch;
+  float* values;
+  int* lines;
 };
 
 struct RowOps {
@@ -50,11 +66,12 @@ struct RowOps {
   void (*join_planes)(const uint8_t* high, const uint8_t* low, int64_t columns, uint8_t* codes);
   // `evaluate`, for the kPredicateRows slots from `first` on.
   void (*test)(const Step* program, const Paged* columns, int64_t first, uint32_t (&passes)[kPredicateRows / 32]);
-  // Interleaves float32 rows in panels of `exact_panel`. It reads on to the end of the last panel.
-  void (*lay_out_panels)(const ExactScan& scan, const char* const* rows, double* panels, double* squares);
-  // For up to kExactQueries queries, whose elements are in the same order. Each gets a line of merits.
-  void (*exact_merits)(const ExactScan& scan, int count, const double* queries, const double* squares, float* merits);
-  // `widened` is room for the query and kPartialSums more.
+  // Makes a scan's panels, each of `exact_panel` rows.
+  void (*lay_out_panels)(const ExactScan& scan, double* panels);
+  ExactQuery (*widen_query)(Metric metric, const float* query, double square, int64_t dim, double* room);
+  // A line of merits for each of up to kExactQueries. A row that is not finite has NaN.
+  void (*exact_merits)(const ExactScan& scan, int count, const ExactQuery* queries, float* merits);
+  // `widened` is an ExactQuery's room.
   void (*merits_of_rows)(Metric metric, const float* query, double square, int64_t dim, const ListedRows& rows,
                          double* widened, float* merits);
   // Writes from[i][j] to to[j * pitch + i].
@@ -68,6 +85,8 @@ struct RowOps {
   int (*list_reaching)(const float* line, int count, float least, float* found, int* places);
   // The places of a line's values, from the highest, and among equals from the first. It takes quadratic time.
   void (*rank_few)(const float* line, int count, int* order);
+  // Among equals, an earlier line stays ahead. It reads on to a multiple of 16.
+  void (*insert_line)(const float* line, int count, int number, Leaders leaders);
   int exact_panel, bound_panel;
 };
 

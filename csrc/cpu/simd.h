@@ -163,6 +163,17 @@ SS_INLINE auto shuffle(V a, V b) {
 #endif
 }
 
+template <class Half>
+SS_INLINE Floats joined(Half low, Half high) {
+#if defined(__AVX512F__)
+  return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
+#elif defined(__AVX2__)
+  return _mm256_set_m128(high, low);
+#else
+  return Floats{low[0], low[1], high[0], high[1]};
+#endif
+}
+
 // Adds a vector's groups of four lanes.
 template <class V>
 SS_INLINE auto fold_to_four(V v) {

@@ -21,8 +21,9 @@ class Worker {
     for (int64_t i; (i = batch_.next_chunk_.fetch_add(1)) < batch_.chunks_;) {
       int64_t next = int64_t(__int128(i) * batch_.chunk_stride_ % batch_.chunks_) * batch_.chunk_size_;
       for (const int64_t end = std::min(batch_.span_, next + batch_.chunk_size_); next < end;) {
-        const bool exact = batch_.all_exact_ || bound_rests_.resting();
-        const bool sketch = batch_.centre_ && !exact && !sketch_rests_.resting();
+        const bool may_sketch = batch_.centre_ && !sketch_rests_.resting();
+        const bool exact = batch_.all_exact_ || bound_rests_.resting() || (!may_sketch && batch_.exact_beats_floats_);
+        const bool sketch = may_sketch && !exact;
         if (batch_.party_.rows) {
           block_.take_listed(batch_.party_.rows, next, end);
         } else if (sketch && batch_.reads_gaps_) {
@@ -84,15 +85,29 @@ class Worker {
         pass.cutoffs.refresh(query);
       first.note(scanner, scan);
       const int count = scan.end_query - scan.first_query;
-      for (int i = 0; i < count; ++i) first.hand_over(scan, scan.first_query + (start + i) % count);
+      for (int i = 0; i < count; ++i) {
+        const int query = scan.first_query + (start + i) % count;
+        first.hand_over(scan, query);
+        if (slice == first_slice && i == 0 && queries_ > 1 && bound_is_hopeless(k)) return scan_exactly(query);
+      }
       search_.team.poll();
     }
   }
 
-  void scan_exactly() {
+  // By what the first query left of the first block. The more rows are to come, the fewer that wait will be rescored.
+  bool bound_is_hopeless(int64_t k) {
+    const double waiting = double(in_vain_) * block_.rows() / batch_.party_.row_count;
+    const double beyond_k = (rescored_ + waiting - k) * rescoring_nanoseconds(search_.corpus, false);
+    if (!search_.any_scan || beyond_k * queries_ <= 2 * exact_scan_nanoseconds(search_, block_.rows(), queries_))
+      return false;
+    rescored_ *= queries_, in_vain_ *= queries_;
+    return true;
+  }
+
+  void scan_exactly(int done = -1) {
     if (!exact_) exact_.emplace(search_, batch_.exact_queries(), batch_.queries_, batch_.results_, batch_.block_rows_);
-    exact_->scan(block_);
-    bound_rests_.take();
+    exact_->scan(block_, done);
+    if (!bound_rests_.take()) sketch_rests_.take();
   }
 
   // Where rescoring costs more than a finer scan would, that takes over: float32 from the sketch, and the exact scan
@@ -182,6 +197,7 @@ Batch::Batch(const Search& search, const Party& party, const float* centre, cons
     : search_(search),
       party_(party),
       all_exact_(quicker_way(search, centre, party.row_count, queries.count(), hits).exact),
+      exact_beats_floats_(quicker_way(search, false, party.row_count, queries.count(), hits).exact),
       centre_(all_exact_ ? nullptr : centre),
       queries_(queries),
       results_(results),
@@ -239,7 +255,11 @@ const PackedQueries& Batch::float_queries() {
 
 const ExactQueries& Batch::exact_queries() {
   std::lock_guard lock(packing_);
-  if (!exact_) exact_.emplace(search_, queries_);
+  if (!exact_) {
+    exact_.emplace(
+        search_, queries_.count(), [&](int i) { return queries_.values(i); },
+        [&](int i) { return queries_.square(i); });
+  }
   return *exact_;
 }
 

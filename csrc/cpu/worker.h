@@ -29,7 +29,7 @@ class Batch {
 
   const Search& search_;
   const Party& party_;
-  bool all_exact_;
+  bool all_exact_, exact_beats_floats_;
   const float* centre_;
   const Queries& queries_;
   Results& results_;

@@ -35,6 +35,39 @@ def test_very_many_queries_and_few_rows(device, metric, rows, dim, k):
 
 
 @pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("rows", "dim", "k"), [(1, 5, 1), (11, 3, 4), (13, 70, 13), (30, 9, 2)])
+def test_many_queries_of_every_kind_and_a_handful_of_rows(device, kind, metric, rows, dim, k):
+    q, x = draw(kind, 20 if is_emulated(device) else 1003, rows, dim)
+    same_bits(simsearch.topk(q, x, k, metric=metric, device=device), by_pairs(q, x, k, metric))
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "has NaN"), (-np.inf, "has inf"), (1e-60, "does not fit")])
+def test_a_bad_query_among_many_is_named(metric, order, value, message):
+    q, x = draw("gaussian", 1000, 12, 6)
+    q, x[0] = np.asarray(q, np.float64, order), 0
+    q[300], q[777] = 0, [0, 0, value, 0, 0, 0]
+    with pytest.raises(ValueError, match=f"row 777 {message}"):
+        simsearch.topk(q, x, 2, metric=metric, device="cpu")
+
+
+@pytest.mark.parametrize("k", [65, 449, 3584, 3585, 9000])
+@pytest.mark.parametrize("first_id", [None, -(2**40)])
+def test_long_results_are_sorted_by_score_and_then_id(device, k, first_id):
+    """Around the lengths of a GPU's runs. The second query's filter leaves it short of k."""
+    q, x = (np.rint(3 * part) for part in draw("gaussian", 2, 9100, 3))
+    ids = None if first_id is None else first_id + 2**33 * np.random.default_rng(0).permutation(len(x))
+    index = simsearch.Index(x, ids=ids, metric="l2", device=device)
+    masks = np.stack([np.ones(len(x), bool), np.arange(len(x)) < k // 2])
+    found = index.search(q, k, mask=each(masks))
+    for row, (scores, mask) in enumerate(zip(index.score(q, index.ids), masks, strict=True)):
+        best = index.ids[mask][np.lexsort((index.ids[mask], scores[mask]))[:k]]
+        assert found.ids[row].tolist() == [*best, *[-1] * (k - len(best))]
+
+
+@pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("k", [1, 7, 60, 100])
 def test_few_rows_that_are_mostly_zero(metric, k):
     q, x = draw("gaussian", 2000, 100, 6)
@@ -50,6 +83,15 @@ def test_sums_that_depend_on_their_order(device, metric, queries, rows, dim):
     x[:, :2] = 2.0**70, -(2.0**70)
     q, x = np.outer(1 + np.arange(queries), np.ones(dim, np.float32)), random.permuted(x, axis=1)
     same_bits(simsearch.topk(q, x, rows, metric=metric, device=device), by_pairs(q, x, rows, metric))
+
+
+@pytest.mark.parametrize("queries", [3, 70])
+def test_positive_sums_that_round_by_their_order(device, queries):
+    """Two terms add up to halfway between two float32 values. The others count only if they are added first."""
+    x = np.full((60, 40), 2.0**-55, np.float32)
+    x[:, :2] = 1, 2.0**-24
+    q, x = np.ones((queries, 40), np.float32), np.random.default_rng(0).permuted(x, axis=1)
+    same_bits(simsearch.topk(q, x, 60, metric="dot", device=device), by_pairs(q, x, 60, "dot"))
 
 
 @pytest.mark.parametrize("metric", METRICS)
