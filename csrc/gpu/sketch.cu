@@ -73,15 +73,23 @@ __global__ void __launch_bounds__(kBlock)
   });
 }
 
-// A query has a block, or among many a wave. One wave does most of the work.
-template <bool kByWave>
+// What a query has to itself. Among many it has a wave, or a few lanes if it is short and for the exact scan.
+enum class Share { block, wave, lanes };
+constexpr int kFewLanes = 8;
+
+// At most one wave does most of a query's work.
+template <Share kShare>
 __global__ void __launch_bounds__(kBlock) prepare_kernel(Chain chain, Batch batch, Rows queries, const uint32_t* picks,
                                                          Way way, const float* centre, float threshold, Trust trust) {
   chain.wait();
-  const int threads = kByWave ? kWave : kBlock, thread = threadIdx.x % threads, dim = int(batch.dim);
-  const int query = blockIdx.x * (kBlock / threads) + threadIdx.x / threads;
-  if (query >= batch.count) return;
-  const auto sync = [] { kByWave ? sync_wave() : __syncthreads(); };
+  constexpr bool kInLanes = kShare == Share::lanes;
+  constexpr int threads = kInLanes ? kFewLanes : kShare == Share::wave ? kWave : kBlock;
+  const int thread = threadIdx.x % threads, dim = int(batch.dim);
+  const int wanted = blockIdx.x * (kBlock / threads) + threadIdx.x / threads;
+  if (!kInLanes && wanted >= batch.count) return;
+  const int query = lesser(wanted, batch.count - 1);  // spare lanes repeat the last, since their wave needs them
+  const auto sync = [] { kShare == Share::block ? __syncthreads() : sync_wave(); };
+  if (kInLanes) way = Way::exact;
   const char* source = queries.row(picks ? picks[query] : query);
   float* values = batch.values + query * batch.pitch;
   float* scaled = batch.scaled + query * batch.pitch;
@@ -99,7 +107,7 @@ __global__ void __launch_bounds__(kBlock) prepare_kernel(Chain chain, Batch batc
   sync();
   int signs = 0;
   const auto value = [&](int j) { return signs |= bit_cast<int>(values[j]), values[j]; };
-  const double square = canonical_sums(Metric::dot, dim, value, value).square;
+  const double square = canonical_sums<kInLanes ? kFewLanes : kPartialSums>(Metric::dot, dim, value, value).square;
   const double scale = query_scale(batch.metric, square);
   if (way != Way::exact) {
     SS_UNROLL_BY(4) for (int j = thread; j < batch.pitch; j += threads) scaled[j] = float(values[j] * scale);
@@ -107,7 +115,7 @@ __global__ void __launch_bounds__(kBlock) prepare_kernel(Chain chain, Batch batc
   }
   if (thread >= kWave) return;
 
-  const bool has_minus = ballot(signs < 0);
+  const bool has_minus = kInLanes ? lane_sum<kFewLanes>(signs >> 31) : ballot(signs < 0);
   QueryTerms terms;
   if (way == Way::exact) {
     terms = without_bound(batch.metric, square);
@@ -149,10 +157,13 @@ void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const 
                      const float* centre, float threshold, Trust trust) {
   Trace trace("prepare");
   const DeviceInfo& card = call.workspace.info;
-  const bool by_wave = batch.count > 16 * card.multiprocessors;
-  launch_chained(call, by_wave ? prepare_kernel<true> : prepare_kernel<false>,
-                 ceil_div(batch.count, by_wave ? kBlock / card.wave : 1), kBlock, 0, batch, queries, picks, way, centre,
-                 threshold, trust);
+  const auto prepare = [&](auto kernel, int threads_each) {
+    launch_chained(call, kernel, ceil_div(batch.count, kBlock / threads_each), kBlock, 0, batch, queries, picks, way,
+                   centre, threshold, trust);
+  };
+  if (batch.count <= 16 * card.multiprocessors) return prepare(prepare_kernel<Share::block>, kBlock);
+  way == Way::exact&& batch.dim <= 128 ? prepare(prepare_kernel<Share::lanes>, kFewLanes)
+                                       : prepare(prepare_kernel<Share::wave>, card.wave);
 }
 
 void sketch_segment(Call& call, Metric metric, const Segment& segment, const float* centre, const DeviceSketch& to,

@@ -61,8 +61,11 @@ def trimmed(scores: Any, ids: Any) -> SearchResult:
 
 
 def without_own_ids(found: SearchResult, own: Any, k: int) -> SearchResult:
-    """The first k of each row, other than its own id. Among many equal rows, that may not be there at all."""
-    is_own = (found.ids == own[:, None]) & (found.scores == found.scores)
-    others = np.argsort(is_own, axis=1, kind="stable")[:, :k]
-    scores, ids = np.where(is_own, np.float32("nan"), found.scores), np.where(is_own, -1, found.ids)
-    return trimmed(np.take_along_axis(scores, others, 1), np.take_along_axis(ids, others, 1))
+    """Of a search for k + 1: the best k, other than each row's own id. Among many equal rows, that may not be there."""
+    scores, ids = found
+    if ids.shape[1] <= k:
+        scores, ids = (np.pad(part, [(0, 0), (0, 1)], constant_values=v) for part, v in ((scores, np.nan), (ids, -1)))
+    dropped = ids == own[:, None]
+    dropped[:, -1] = True
+    kept, shape = np.arange(ids.shape[1]) != dropped.argmax(axis=1)[:, None], (len(ids), ids.shape[1] - 1)
+    return trimmed(scores[kept].reshape(shape), ids[kept].reshape(shape))
