@@ -71,10 +71,13 @@ for q, rows in [(x[:130], x[:40_000]), (x[:6], x)]:
 # The exact scan in each of its shapes, a wave for each of very many queries, a guess, the long sort and zero queries.
 for queries, rows, dim, k in [
     (2200, 20, 8, 1),
+    (2203, 90, 8, 7),
     (2200, 300, 5, 40),
     (40, 900, 6, 900),
     (3, 300, 260, 9),
     (2, 9000, 8, 1100),
+    (2, 9000, 8, 8000),
+    (300, 20_000, 8, 3000),
 ]:
     q, x = (random.integers(-1, 2, (count, dim)).astype(np.float32) for count in (queries, rows))
     q[1] = 0
