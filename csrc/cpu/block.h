@@ -29,6 +29,7 @@ class Block {
   void take_adjacent(const Filter& filter, int64_t& next, int64_t end);
 
   int rows() const { return int(slots_.count); }
+  bool has_gaps() const { return gaps_; }  // then only its sketch may be read
   int64_t slot(int row) const { return slots_[row]; }
 
   // Each sets the fields of a scan that describe its rows. Those for the queries must be set already.

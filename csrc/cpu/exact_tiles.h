@@ -26,8 +26,8 @@ void lay_out_panels(const ExactScan& scan, double* to) {
       const int length = int(lesser<int64_t>(kAtOnce, dim - first));
       const float* from[kExactPanel];
       SS_UNROLL for (int r = 0; r < kExactPanel; ++r) from[r] = scan.values[row + r] + first;
-      for (int r = 0; r < kExactPanel;
-           ++r) {  // rows that are short, and read side by side, outrun the hardware's fetching
+      // The hardware does not fetch ahead for short rows that are read side by side.
+      for (int r = 0; r < kExactPanel; ++r) {
         for (int j = 0; j < length; j += 16) __builtin_prefetch(scan.values[row + r + 2 * kExactPanel] + first + j);
       }
       interleave(from, kExactPanel, length, turned, kExactPanel);

@@ -23,7 +23,8 @@ struct ExactQuery {
   static SS_INLINE int64_t room(int64_t dim) { return round_up(dim, 8); }
 
   const double* values;
-  double square, scale, allowance;  // for reordering a sum with a row of length 1, where its terms may cancel
+  double square, scale;
+  double allowance;  // for reordering a sum with a row of length 1, where its terms may cancel
   bool has_minus;
 };
 

@@ -88,26 +88,26 @@ class Worker {
       for (int i = 0; i < count; ++i) {
         const int query = scan.first_query + (start + i) % count;
         first.hand_over(scan, query);
-        if (slice == first_slice && i == 0 && queries_ > 1 && bound_is_hopeless(k)) return scan_exactly(query);
+        if (slice != first_slice || i > 0 || !exact_scan_takes_over(k)) continue;
+        rescored_ *= queries_, in_vain_ *= queries_;  // as the bound would have done
+        return scan_exactly(query);
       }
       search_.team.poll();
     }
   }
 
   // By what the first query left of the first block. The more rows are to come, the fewer that wait will be rescored.
-  bool bound_is_hopeless(int64_t k) {
+  bool exact_scan_takes_over(int64_t k) const {
+    if (!search_.any_scan || queries_ == 1 || block_.has_gaps()) return false;
     const double waiting = double(in_vain_) * block_.rows() / batch_.party_.row_count;
     const double beyond_k = (rescored_ + waiting - k) * rescoring_nanoseconds(search_.corpus, false);
-    if (!search_.any_scan || beyond_k * queries_ <= 2 * exact_scan_nanoseconds(search_, block_.rows(), queries_))
-      return false;
-    rescored_ *= queries_, in_vain_ *= queries_;
-    return true;
+    return beyond_k * queries_ > 2 * exact_scan_nanoseconds(search_, block_.rows(), queries_);
   }
 
   void scan_exactly(int done = -1) {
     if (!exact_) exact_.emplace(search_, batch_.exact_queries(), batch_.queries_, batch_.results_, batch_.block_rows_);
     exact_->scan(block_, done);
-    if (!bound_rests_.take()) sketch_rests_.take();
+    if (!bound_rests_.take()) sketch_rests_.take();  // it stood in for a float32 scan
   }
 
   // Where rescoring costs more than a finer scan would, that takes over: float32 from the sketch, and the exact scan

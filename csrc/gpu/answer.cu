@@ -1,5 +1,5 @@
-// The last merge where a query has little to choose from, and a block for each would take longer to start than to
-// finish.
+// The last merge for queries with little to choose from, whose blocks would take longer to start than to finish.
+// It ignores the thresholds, which are never guesses for k = 1 or so few rows.
 #include "candidates.h"
 #include "chain.h"
 #include "steps.h"

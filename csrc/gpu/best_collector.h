@@ -97,8 +97,7 @@ class BestCollector final : public Collector {
   }
 
   void limit_rescoring(const Part& part) {
-    // A further try takes every part again. A part's candidates go by its share of the rows seen, so the first has
-    // most.
+    // Rows leave candidates by their share of those seen so far, so they get that share of a search's allowance.
     const double passing = sweep_.search.filter.passing;
     const double rows = std::exchange(unscored_, 0) * greater(1.0, passing / seen_);
     if (may_give_up(part)) batch_.most = uint32_t(lesser<double>(batch_.capacity, 4.0 * batch_.k + affordable(rows)));

@@ -11,8 +11,7 @@ struct Kth {
   uint32_t wanted, ties;  // of the items that have this key, how many are among the k largest, and how many there are
 };
 
-// Calls use(i, key(i)) for i below `count`, with several keys' loads in flight. Thread t has items t, t + blockDim.x,
-// ...
+// Calls use(i, key(i)) for i below `count`, with several keys' loads in flight. The threads take turns with the items.
 template <class Key, class Use>
 SS_DEVICE void for_each_key(uint32_t count, Key key, Use use) {
   constexpr int kAtOnce = 4;

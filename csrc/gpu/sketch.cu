@@ -162,8 +162,8 @@ void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const 
                    centre, threshold, trust);
   };
   if (batch.count <= 16 * card.multiprocessors) return prepare(prepare_kernel<Share::block>, kBlock);
-  way == Way::exact&& batch.dim <= 128 ? prepare(prepare_kernel<Share::lanes>, kFewLanes)
-                                       : prepare(prepare_kernel<Share::wave>, card.wave);
+  if (way == Way::exact && batch.dim <= 128) return prepare(prepare_kernel<Share::lanes>, kFewLanes);
+  prepare(prepare_kernel<Share::wave>, card.wave);
 }
 
 void sketch_segment(Call& call, Metric metric, const Segment& segment, const float* centre, const DeviceSketch& to,

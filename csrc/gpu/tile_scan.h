@@ -150,12 +150,12 @@ int64_t count_tiles(const ScanWork& work) {
   return ceil_div(work.rows(), Tile::kRows) * ceil_div(work.batch.count, Tile::kQueries);
 }
 
-// In these tiles, or in small ones if the busiest multiprocessor would be done sooner. One large tile cannot keep it
-// busy.
+// In these tiles, or in small ones if the busiest multiprocessor would be done sooner.
 template <class Operands, class Tile>
 void tile_scan(const ScanWork& work) {
   const int64_t all = work.call.workspace.info.multiprocessors;
   const int64_t large = count_tiles<Tile>(work), small = count_tiles<SmallTile>(work);
+  // One large tile cannot keep a multiprocessor busy.
   const bool by_small =
       kSmallTileCost<typename Operands::Word> * ceil_div(small, all) * SmallTile::kQueries * SmallTile::kRows <
       greater<double>(ceil_div(large, all), 1.5) * Tile::kQueries * Tile::kRows;

@@ -125,6 +125,18 @@ def test_rows_that_tie_come_by_their_ids(device, kind, k):
     assert (found.ids == np.sort(ids[tied])[:k]).all()
 
 
+@pytest.mark.parametrize("how", ["removed", "masked"])
+def test_a_few_rows_stay_out_where_the_bound_is_given_up(how):
+    """A scan of the sketch goes straight over so few."""
+    x, wanted = np.tile(gaussian(2, 64), (4000, 1)), np.arange(8000) % 50 > 0
+    index, options = simsearch.Index(x, device="cpu"), {"mask": wanted} if how == "masked" else {}
+    if how == "removed":
+        index.remove(np.flatnonzero(~wanted))
+    for seed in range(20):
+        q = gaussian(16, 64, seed)
+        same_bits(index.search(q, threads=1, **options), simsearch.topk(q, x, mask=wanted, kernel="scalar"))
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "int64"])
 @pytest.mark.parametrize(("queries", "k"), [(1, 3), (5, 300), (40, 3)])
 def test_column_major_rows(device, dtype, queries, k):
