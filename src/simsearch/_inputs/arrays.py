@@ -73,7 +73,7 @@ def _tensor_values(tensor: Any, library: Torch, name: str) -> Array:
 
 def _from_plain(value: Any) -> Array:
     """NumPy cannot stack a list of arrays that it cannot read, and its older releases not even one of tensors."""
-    if isinstance(value, list | tuple) and value and not isinstance(value[0], np.ndarray) and library_of(value[0]):
+    if isinstance(value, (list, tuple)) and value and not isinstance(value[0], np.ndarray) and library_of(value[0]):
         value = list(map(host_values, value))
     return np.asarray(value)
 

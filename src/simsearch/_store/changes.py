@@ -34,11 +34,12 @@ class Entries(NamedTuple):
 
 
 def _least(values: Array) -> int:
-    return int(values.item(values.argmin()))  # for a few values, in a third of the time that `min` takes
+    """For a few values, in a fraction of the time that `min` takes."""
+    return int(values.item(0 if len(values) == 1 else values.argmin()))
 
 
 def _most(values: Array) -> int:
-    return int(values.item(values.argmax()))
+    return int(values.item(0 if len(values) == 1 else values.argmax()))
 
 
 def _started(state: State, dim: int, dtype: DType, borrowed: Array | None) -> State:
