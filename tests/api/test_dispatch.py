@@ -119,8 +119,8 @@ def test_one_shot_search_sketches_only_for_many_queries(fake):
     assert "int8" in plan(1024, 10**5, 768, device="cpu").kernel
 
 
-def test_a_gpu_sketches_streamed_rows_only_for_many_queries(fake):
-    assert plan(64, 10**6, 768, device="cuda").kernel == "cuda-tiled"
+def test_a_gpu_sketches_streamed_rows_only_where_multiplying_outlasts_the_copy(fake):
+    assert plan(512, 10**6, 768, device="cuda").kernel == "cuda-tiled"
     assert plan(100_000, 10**6, 768, device="cuda").kernel == "cuda-int8"
 
 

@@ -42,7 +42,7 @@ DEFAULT = Profile(
         "sketching": Rates(85e3, 0.015, 0.0015, 0.0006, 1.7e-6, 0.85),
         "index": Rates(45e3, 0.17, 0.0015, 0.00033, 1.7e-6),
         "streamed floats": Rates(60e3, 0.13, 0.003, 0.018, 1e-6, first=0.07),
-        "streamed sketching": Rates(70e3, 0.16, 0.005, 0.018, 1.2e-7, 0.85, first=0.07),
+        "streamed sketching": Rates(70e3, 0.16, 0.005, 0.018, 3e-7, 0.85, first=0.07),
     },
     upload=0.025,
     start=500e6,
