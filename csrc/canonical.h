@@ -35,10 +35,10 @@ SS_SHARED float merit(Metric metric, Sums sums, double query_square) {
 //
 // With u = 2^-53, a sum of d terms is off by at most 1.01 d u of their sizes in any order, and the canonical one by
 // (d / 32 + 6) u. Those sizes add up to at most |q| |x|, or to the sum itself where no term is negative, as in l2,
-// whose differences are the same in both. The row's two squares differ by the same share, so its norms by half of it,
+// whose differences are the same in both. A vector's two squares differ by the same share, so its norms by half of it,
 // and the roots and products add under 16 u. This share covers all of it. Products of float32 values neither overflow
 // nor underflow.
-SS_SHARED double reordering_slack(int64_t dim) { return double(2 * dim + 64) * 0x1p-53; }
+SS_SHARED double reordering_slack(int64_t dim) { return double(dim * 5 / 2 + 64) * 0x1p-53; }
 
 // Also turns a score into its merit.
 SS_SHARED float score_of(Metric metric, float merit) { return metric == Metric::l2 ? 0.0f - merit : merit + 0.0f; }
@@ -53,5 +53,8 @@ struct RanksBefore {
     return (a.merit > b.merit) | ((a.merit == b.merit) & (a.id < b.id));
   }
 };
+
+// Higher merits give lower keys.
+SS_SHARED uint64_t sorting_key(float merit, uint32_t place) { return uint64_t(~key_of(merit)) << 32 | place; }
 
 }  // namespace simsearch

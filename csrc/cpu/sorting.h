@@ -5,9 +5,6 @@
 
 namespace simsearch::cpu {
 
-// Higher merits give lower keys.
-inline uint64_t sorting_key(float merit, uint32_t place) { return uint64_t(~key_of(merit)) << 32 | place; }
-
 // By their merits alone, keeping the order of equals. Returns whichever of the two arrays then has them.
 const uint64_t* sort_keys(uint64_t* keys, int64_t count, uint64_t* spare, Team& team);
 

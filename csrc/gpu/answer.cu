@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(kBlock)
     Hit hit{};
     const bool real = first + lane() < all && read_hit(batch, segment, query, kept, first + lane(), hit);
     const uint64_t lanes = ballot(real);
-    if (real) hits[found + __popcll(lanes & ((uint64_t(1) << lane()) - 1))] = hit;
+    if (real) hits[found + lanes_before(lanes)] = hit;
     found += __popcll(lanes);
   }
   sync_wave();

@@ -2,20 +2,21 @@
 #pragma once
 
 #include "block_order.h"
-#include "workspace.h"
+#include "kernels.h"
 
 namespace simsearch::gpu {
 
 constexpr int kMaxThreads = 1024;
 
-// Whether there are so many queries, with so little each, that a wave should have one and little shared memory.
-inline bool is_crowded(const Call& call, const Batch& batch) {
-  return batch.count > 16 * call.workspace.info.multiprocessors && batch.capacity <= 4096 && batch.k <= 256 &&
-         !batch.groups.keys;
-}
-
 // The candidates that a block can list in shared memory.
 constexpr uint32_t kRoom = 2048, kCrowdedRoom = 384;
+
+// Whether there are so many queries, with so little each, that a wave should have one and little shared memory.
+inline bool is_crowded(const Call& call, const Batch& batch) {
+  // The exact scan leaves every pair of a first stage, unless k is small beside a tile.
+  const uint32_t little = batch.exact && batch.k > 16 ? kCrowdedRoom : 4096;
+  return is_large(call.workspace.info, batch.count) && batch.capacity <= little && batch.k <= 256 && !batch.groups.keys;
+}
 
 inline int threads_for(const Call& call, const Batch& batch) {
   if (is_crowded(call, batch)) return call.workspace.info.wave;

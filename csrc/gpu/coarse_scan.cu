@@ -57,10 +57,10 @@ __global__ void __launch_bounds__(kBlock)
 
   // Each group of lanes takes one of the next survivors, or with none left the first again.
   while (left) {
-    int holder = __ffsll(static_cast<long long>(left)) - 1;
+    int holder = first_set(left);
     bool has_own = false;
     for (int group = 0; group < kWave / kPairLanes && left; ++group, left &= left - 1) {
-      if (group == lane() / kPairLanes) holder = __ffsll(static_cast<long long>(left)) - 1, has_own = true;
+      if (group == lane() / kPairLanes) holder = first_set(left), has_own = true;
     }
     const int survivor = row - lane() + holder;
     const RowTerms terms = segment.sketch.terms[survivor];
@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(kBlock)
   bound_by_head(batch, segment, head, row, upper);
   SS_UNROLL for (int i = 0; i < kQueries; ++i) {
     const float best = lane_max(upper[i]);
-    const bool leads = lane() == __ffsll(static_cast<long long>(ballot(!(upper[i] < best)))) - 1;
+    const bool leads = lane() == first_set(ballot(!(upper[i] < best)));
     if (i >= batch.count || !leads) continue;
     batch.candidates[int64_t(i) * batch.capacity + wave] = {best, uint32_t(row)};
     if (wave == 0) batch.counts[i] = gridDim.x * (kBlock / kWave);

@@ -20,6 +20,9 @@ struct ScanWork {
 
 constexpr int kMostRowScanQueries = 8;  // more are multiplied in tiles
 
+// Whether a batch has more queries than the card runs blocks at once.
+inline bool is_large(const DeviceInfo& card, int64_t queries) { return queries > 16 * card.multiprocessors; }
+
 // Whether so few pairs of such long rows leave a scan waiting for each load, unless many lanes share a row.
 inline bool is_bound_by_latency(const DeviceInfo& card, int64_t queries, int64_t rows, int64_t dim) {
   const int64_t pairs_each = queries <= kMostRowScanQueries ? lesser<int64_t>(dim, 2048) : 300;

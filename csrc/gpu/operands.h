@@ -12,7 +12,6 @@ struct FloatOperands {
   using Word = float;    // as it is multiplied
   using Square = float;
   using Terms = RowTerms;
-  static constexpr int kSelectedQueries = 1;     // of a tile at once
   static constexpr bool kSelectsByWave = false;  // whether every lane must take part
 
   static SS_DEVICE int chunks(const Batch& batch) { return int(ceil_div(batch.dim, 4)); }
@@ -57,6 +56,7 @@ struct FloatOperands {
     return square == 0 && is_zero(segment.vectors, segment.vector(row)) ? zero_row_terms()
                                                                         : float_row_terms(batch.metric, square);
   }
+  static SS_DEVICE bool is_left_out(const RowTerms& terms) { return terms.constant == -kInfinity; }
   template <int kQueries, int kRows, int kSharers, class... Accessors>
   static SS_DEVICE void select(const Batch& batch, const Segment&, Accessors... accessors) {
     select_floats<kQueries, kRows, kSharers>(batch, accessors...);
@@ -68,7 +68,6 @@ struct CodeOperands {
   using Word = int;
   using Square = float;
   using Terms = RowTerms;
-  static constexpr int kSelectedQueries = 1;
   static constexpr bool kSelectsByWave = false;
 
   static SS_DEVICE int chunks(const Batch& batch) { return int(batch.pitch / 16); }
@@ -94,6 +93,7 @@ struct CodeOperands {
   }
   static SS_DEVICE RowTerms stored_terms(const Segment& segment, int row) { return segment.sketch_terms(row); }
   static SS_DEVICE RowTerms terms(const Batch&, const Segment&, int, const RowTerms& stored, float) { return stored; }
+  static SS_DEVICE bool is_left_out(const RowTerms& terms) { return terms.constant == -kInfinity; }
   template <int kQueries, int kRows, int kSharers, class... Accessors>
   static SS_DEVICE void select(const Batch& batch, const Segment&, Accessors... accessors) {
     gpu::select<kQueries, kRows, kSharers>(batch, accessors...);

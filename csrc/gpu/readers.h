@@ -56,12 +56,13 @@ struct OneByOne {
   }
 };
 
-// uint16_t stands for float16.
+// uint16_t stands for both floats of that size, and uint8_t for both integers.
 template <class T>
 struct StridedReader : OneByOne<StridedReader<T>> {
   static SS_DEVICE float one(const Rows& rows, const char* row, int j) {
     const T value = *reinterpret_cast<const T*>(row + j * rows.stride);
-    if constexpr (sizeof(T) == 2) return widen_half(value);
+    if constexpr (sizeof(T) == 2) return HalfReader::widen(rows, value);
+    if constexpr (sizeof(T) == 1) return rows.type == Type::i8 ? int8_t(value) : int(value);
     return float(value);
   }
 };
@@ -69,10 +70,7 @@ struct StridedReader : OneByOne<StridedReader<T>> {
 struct RareReader : OneByOne<RareReader> {
   static SS_DEVICE float one(const Rows& rows, const char* row, int j) {
     const char* at = row + j * rows.stride;
-    if (rows.type == Type::f32) return *reinterpret_cast<const float*>(at);
-    if (rows.type == Type::i8) return *reinterpret_cast<const int8_t*>(at);
-    if (rows.type == Type::u8) return *reinterpret_cast<const uint8_t*>(at);
-    return read_rare_element(at, rows.type);
+    return rows.type == Type::f32 ? *reinterpret_cast<const float*>(at) : read_rare_element(at, rows.type);
   }
 };
 
@@ -80,7 +78,8 @@ struct AnyReader : RareReader {
   template <class Use>
   static SS_DEVICE auto typed(const Rows& rows, Use use) {
     if (rows.type == Type::f32) return use(StridedReader<float>{});
-    if (rows.type == Type::f16) return use(StridedReader<uint16_t>{});
+    if (rows.type <= Type::bf16) return use(StridedReader<uint16_t>{});
+    if (rows.type <= Type::u8) return use(StridedReader<uint8_t>{});
     if (rows.type == Type::f64) return use(StridedReader<double>{});
     return use(RareReader{});
   }

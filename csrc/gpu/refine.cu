@@ -245,14 +245,15 @@ void set_bars(Call& call, const Batch& batch, const Segment& segment, double sha
 void merge(Call& call, Batch& batch, const Segment& segment, const Outlook& outlook, const Answers& answers) {
   Trace trace("merge");
   if (batch.groups.keys) thin_groups(call, batch, segment);
-  if (answers.ids && answer_directly(call, batch, segment, answers)) return;
+  if (answers.ids && (answer_directly(call, batch, segment, answers) || sort_candidates(call, batch, segment, answers)))
+    return;
   const int threads = threads_for(call, batch);
   launch_chained(call, is_crowded(call, batch) ? merge_kernel<kCrowdedRoom> : merge_kernel<kRoom>, batch.count, threads,
                  0, batch, segment, outlook, answers);
   std::swap(batch.best, batch.next_best);
   std::swap(batch.groups.best, batch.groups.next_best);
   batch.merged = true;
-  if (answers.ids && batch.k > threads) sort_best(call, batch, segment.has_short_ids(), answers);
+  if (answers.ids && batch.k > threads) sort_best(call, batch, segment, answers);
 }
 
 void take_thresholds(Call& call, const Batch& batch, const Segment& segment, bool blunt, bool keep) {

@@ -39,8 +39,10 @@ __global__ void __launch_bounds__(kBlock, blocks_at_once<Reader>(kLanes))
   const float bar = all ? batch.cutoffs[query] : greater(batch.cutoffs[query], batch.states[query].bar);
   Candidate* candidates = batch.candidates + int64_t(query) * batch.capacity;
   const int member = lane() % kLanes;
-  for (uint32_t first = (blockIdx.x % shares * blockDim.x + threadIdx.x - lane()) / kLanes; first < count;
-       first += groups * kLanes) {
+  // Any number may tie with a bar, so a wave stops at several times its share of k. The rest wait.
+  int allowed = all ? INT32_MAX : 8 + int(4 * uint32_t(batch.rank) / (shares * (blockDim.x / kWave)));
+  for (uint32_t first = (blockIdx.x % shares * blockDim.x + threadIdx.x - lane()) / kLanes;
+       first < count && allowed > 0; first += groups * kLanes) {
     const uint32_t own = first + lane() / kLanes + member * groups;
     Candidate candidate = own < count ? candidates[own] : Candidate{};
     bool chosen = own < count && !(candidate.value < bar);
@@ -48,17 +50,19 @@ __global__ void __launch_bounds__(kBlock, blocks_at_once<Reader>(kLanes))
       const QueryState& state = batch.states[query];
       const QueryTerms terms = float_query_terms(batch.metric, state.square, batch.dim, trust);
       const float least = cutoff(batch.metric, terms, state.threshold);
-      for (uint64_t lanes = all_lanes; lanes; lanes &= lanes - 1) {
-        const int holder = __ffsll(static_cast<long long>(lanes)) - 1;
+      for (uint64_t left = all_lanes; left; left &= left - 1) {
+        const int holder = first_set(left);
         const float upper =
             float_upper<Reader>(batch, segment, query, int(shuffle(candidate.row, holder)), terms.factors);
         if (lane() == holder && upper < least) candidates[own].value = -kInfinity, chosen = false;
       }
     }
     Sums sums{};
-    uint32_t left = uint32_t(ballot(chosen) >> (lane() - member)) & ~0u >> (32 - kLanes);
+    const uint64_t lanes = ballot(chosen);
+    allowed -= __popcll(lanes);
+    uint32_t left = uint32_t(lanes >> (lane() - member)) & ~0u >> (32 - kLanes);
     for (; kLanes == kWave ? left : ballot(left); left &= left - 1) {
-      const int holder = __ffsll(static_cast<long long>(left)) - 1;
+      const int holder = first_set(left);
       const int row = int(shuffle(candidate.row, lane() - member + greater(holder, 0)));
       const Sums found = sums_of_row<Reader, kLanes>(batch, segment, query, left ? row : -1);
       if (member == holder) sums = found;
@@ -79,7 +83,7 @@ __global__ void __launch_bounds__(kBlock) mend_matrix_kernel(Batch batch, Segmen
     const float estimate = first + lane() < end ? batch.estimate(query, int(first) + lane()) : 0;
     const bool is_nan = bit_cast<uint32_t>(estimate) << 1 > 0xff000000;  // Clang 15 fails on a ballot of x != x
     for (uint64_t lanes = ballot(is_nan); lanes; lanes &= lanes - 1) {
-      const int row = int(first) + __ffsll(static_cast<long long>(lanes)) - 1;
+      const int row = int(first) + first_set(lanes);
       const float merit = merit_of_row<AnyReader>(batch, segment, query, row);
       if (lane() == 0) batch.estimate(query, row) = score_of(batch.metric, merit);
     }

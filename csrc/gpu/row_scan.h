@@ -104,7 +104,7 @@ __global__ void __launch_bounds__(kBlock) row_scan_kernel(Chain chain, Batch bat
   });
   // One query's scan has no registers to spare for sharing its rare atomics.
   constexpr int kSharers = kQueries > 1 || Operands::kSelectsByWave ? kWave - 1 : 0;
-  const bool holds = own.terms.constant != -kInfinity;
+  const bool holds = !Operands::is_left_out(own.terms);
   if (kSharers ? !ballot(holds) : !holds) return;
   Operands::template select<kQueries, 1, kSharers>(
       batch, segment, [&](int i) { return own.first_query + i; }, [&](int) { return own.row; },
@@ -120,6 +120,14 @@ void row_scan(const ScanWork& work) {
       work.batch.count == 1 ? row_scan_kernel<Operands, 1, kLanes> : row_scan_kernel<Operands, kRowScanQueries, kLanes>,
       ceil_div(work.rows(), kBlockRows<kLanes>) * ceil_div(work.batch.count, kRowScanQueries), kBlock, 0, work.batch,
       work.segment, work.stage);
+}
+
+// Returns false for work that tiles suit better.
+template <class Operands>
+bool try_row_scan(const ScanWork& work) {
+  if (is_bound_by_latency(work.call.workspace.info, work.batch.count, work.rows(), work.batch.dim))
+    return row_scan<Operands, 32>(work), true;
+  return work.batch.count <= kMostRowScanQueries && (row_scan<Operands, kRowLanes>(work), true);
 }
 
 }  // namespace simsearch::gpu

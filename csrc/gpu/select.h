@@ -34,7 +34,7 @@ SS_DEVICE bool all_given_up(const Batch& batch, int first) {
 template <class Row>
 SS_DEVICE uint32_t own_admitted(const Batch& batch, int query, uint32_t survivors, Row row) {
   for (uint32_t left = batch.own ? survivors : 0; left; left &= left - 1) {
-    const int j = __ffsll(static_cast<long long>(left)) - 1;
+    const int j = first_set(left);
     if (!batch.own_admits(lesser(query, batch.count - 1), row(j))) survivors ^= 1u << j;
   }
   return survivors;

@@ -1,5 +1,6 @@
 // Coding rows and queries (see bounds.h) on the device, a wave for each.
 #include "chain.h"
+#include "kernels.h"
 #include "readers.h"
 #include "steps.h"
 #include "trace.h"
@@ -73,29 +74,39 @@ __global__ void __launch_bounds__(kBlock)
   });
 }
 
-// What a query has to itself. Among many it has a wave, or a few lanes if it is short and for the exact scan.
-enum class Share { block, wave, lanes };
-constexpr int kFewLanes = 8;
+// For queries that stay in place, and that the scan itself checks.
+__global__ void __launch_bounds__(kBlock) start_kernel(Chain chain, Batch batch) {
+  chain.wait();
+  constexpr int kWords = sizeof(QueryState) / sizeof(uint64_t);
+  __shared__ union {
+    QueryState state;
+    uint64_t words[kWords];
+  } fresh;
+  if (threadIdx.x == 0)
+    fresh.state = {{{}, QueryTerms::unbounded, 0}, 0, 1, kNoRow, INT64_MAX, -kInfinity, -kInfinity, 0, 0, 0, true};
+  __syncthreads();
+  const int first = blockIdx.x * kBlock, count = lesser(int(kBlock), batch.count - first);
+  for (int i = threadIdx.x; i < count * kWords; i += kBlock)
+    reinterpret_cast<uint64_t*>(batch.states + first)[i] = fresh.words[i % kWords];
+  if (int(threadIdx.x) < count) batch.counts[first + threadIdx.x] = 0;
+}
 
-// At most one wave does most of a query's work.
-template <Share kShare>
+// A query has a block, or among many a wave. At most one wave does most of its work.
+template <bool kByBlock>
 __global__ void __launch_bounds__(kBlock) prepare_kernel(Chain chain, Batch batch, Rows queries, const uint32_t* picks,
                                                          Way way, const float* centre, float threshold, Trust trust) {
   chain.wait();
-  constexpr bool kInLanes = kShare == Share::lanes;
-  constexpr int threads = kInLanes ? kFewLanes : kShare == Share::wave ? kWave : kBlock;
+  constexpr int threads = kByBlock ? kBlock : kWave;
   const int thread = threadIdx.x % threads, dim = int(batch.dim);
-  const int wanted = blockIdx.x * (kBlock / threads) + threadIdx.x / threads;
-  if (!kInLanes && wanted >= batch.count) return;
-  const int query = lesser(wanted, batch.count - 1);  // spare lanes repeat the last, since their wave needs them
-  const auto sync = [] { kShare == Share::block ? __syncthreads() : sync_wave(); };
-  if (kInLanes) way = Way::exact;
+  const int query = blockIdx.x * (kBlock / threads) + threadIdx.x / threads;
+  if (query >= batch.count) return;
+  const auto sync = [] { kByBlock ? __syncthreads() : sync_wave(); };
   const char* source = queries.row(picks ? picks[query] : query);
   float* values = batch.values + query * batch.pitch;
   float* scaled = batch.scaled + query * batch.pitch;
   AnyReader::typed(queries, [&](auto reader) {
     constexpr int kInFlight = 8;
-    for (int first = thread; first < batch.pitch && !batch.in_place; first += kInFlight * threads) {
+    for (int first = thread; first < batch.pitch; first += kInFlight * threads) {
       float some[kInFlight];
       const auto at = [&](int i) { return first + i * threads; };
       SS_UNROLL for (int i = 0; i < kInFlight; ++i) some[i] = at(i) < dim ? reader.one(queries, source, at(i)) : 0;
@@ -107,7 +118,7 @@ __global__ void __launch_bounds__(kBlock) prepare_kernel(Chain chain, Batch batc
   sync();
   int signs = 0;
   const auto value = [&](int j) { return signs |= bit_cast<int>(values[j]), values[j]; };
-  const double square = canonical_sums<kInLanes ? kFewLanes : kPartialSums>(Metric::dot, dim, value, value).square;
+  const double square = canonical_sums(Metric::dot, dim, value, value).square;
   const double scale = query_scale(batch.metric, square);
   if (way != Way::exact) {
     SS_UNROLL_BY(4) for (int j = thread; j < batch.pitch; j += threads) scaled[j] = float(values[j] * scale);
@@ -115,11 +126,10 @@ __global__ void __launch_bounds__(kBlock) prepare_kernel(Chain chain, Batch batc
   }
   if (thread >= kWave) return;
 
-  const bool has_minus = kInLanes ? lane_sum<kFewLanes>(signs >> 31) : ballot(signs < 0);
+  const bool has_minus = ballot(signs < 0);
   QueryTerms terms;
   if (way == Way::exact) {
-    terms = without_bound(batch.metric, square);
-    terms.norm = sqrt(square);
+    terms = {{}, QueryTerms::unbounded, sqrt(square)};
   } else if (way == Way::rounded) {
     double moved = 0;
     SS_UNROLL_BY(4) for (int j = thread; j < dim; j += kWave) {
@@ -139,15 +149,14 @@ __global__ void __launch_bounds__(kBlock) prepare_kernel(Chain chain, Batch batc
     terms = float_query_terms(batch.metric, square, dim, trust);
   }
   if (thread != 0) return;
-  // A bad query, and in a top-k search a zero one, keep nothing. The host deals with both.
-  const bool usable = is_usable(queries, source, square);
-  if (!usable) terms = {{}, QueryTerms::zero, 0};
-  if (!usable || (batch.goal == Goal::best && terms.kind == QueryTerms::zero)) threshold = kInfinity;
-  batch.states[query] = {
-      terms, usable ? square : double(kInfinity), scale, kNoRow, INT64_MAX, threshold, -kInfinity, 0, 0, 0, has_minus};
-  batch.factors[query] = terms.factors;
+  // The host answers a zero query, unless the scan is exact.
+  if (batch.goal == Goal::best && terms.kind == QueryTerms::zero) threshold = kInfinity;
+  QueryState state{terms, square, scale, kNoRow, INT64_MAX, threshold, -kInfinity, 0, 0, 0, has_minus};
+  if (!is_usable(queries, source, square)) state.refuse();
+  batch.states[query] = state;
+  batch.factors[query] = state.terms.factors;
   if (batch.head.arrivals) batch.head.arrivals[query] = 0;
-  batch.cutoffs[query] = cutoff(batch.metric, terms, threshold);
+  batch.cutoffs[query] = cutoff(batch.metric, state.terms, state.threshold);
   batch.counts[query] = 0;
 }
 
@@ -161,9 +170,8 @@ void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const 
     launch_chained(call, kernel, ceil_div(batch.count, kBlock / threads_each), kBlock, 0, batch, queries, picks, way,
                    centre, threshold, trust);
   };
-  if (batch.count <= 16 * card.multiprocessors) return prepare(prepare_kernel<Share::block>, kBlock);
-  if (way == Way::exact && batch.dim <= 128) return prepare(prepare_kernel<Share::lanes>, kFewLanes);
-  prepare(prepare_kernel<Share::wave>, card.wave);
+  if (batch.in_place) return launch_chained(call, start_kernel, ceil_div(batch.count, kBlock), kBlock, 0, batch);
+  is_large(card, batch.count) ? prepare(prepare_kernel<false>, card.wave) : prepare(prepare_kernel<true>, kBlock);
 }
 
 void sketch_segment(Call& call, Metric metric, const Segment& segment, const float* centre, const DeviceSketch& to,

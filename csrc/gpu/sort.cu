@@ -1,4 +1,5 @@
-// Sorting a best k that is too long for the block that chose it: runs in shared memory, which are then merged in pairs.
+// Sorting a best k that is too long for the block that chose it, or all the candidates where choosing among them would
+// take longer: runs in shared memory, which are then merged in pairs.
 #include "candidates.h"
 #include "chain.h"
 #include "steps.h"
@@ -9,24 +10,37 @@ namespace {
 constexpr uint32_t kOwn = 7;  // words of a thread. An odd number keeps neighbours in different banks
 constexpr int kFewThreads = 64, kRunThreads = 512;
 
-// One block's part of one query's hits. Each is sorted as a word: its merit, and a short id or else its place.
+// What is sorted.
+struct Unsorted {
+  bool candidates;  // all of which are rescored. Otherwise the best k
+  uint32_t most;    // of a query
+};
+
+// One block's part of one query's hits. Each is sorted as a word: its merit, and a short id or else where to find that.
 class Sorter {
  public:
-  SS_DEVICE Sorter(const Batch& batch, bool short_ids) : batch_(batch), short_ids_(short_ids) {
-    const uint32_t blocks = (uint32_t(batch.k) + kOwn * blockDim.x - 1) / (kOwn * blockDim.x);
+  SS_DEVICE Sorter(const Batch& batch, const Segment& segment, Unsorted unsorted)
+      : batch_(batch), segment_(segment), of_candidates_(unsorted.candidates), short_ids_(segment.has_short_ids()) {
+    const uint32_t blocks = (unsorted.most + kOwn * blockDim.x - 1) / (kOwn * blockDim.x);
     query_ = blockIdx.x / blocks;
     first = blockIdx.x % blocks * kOwn * blockDim.x;
-    count = batch.states[query_].kept;
+    count = of_candidates_ ? batch.counts[query_] : batch.states[query_].kept;
     hits_ = batch.best + query_ * batch.k;
+    candidates_ = batch.candidates + int64_t(query_) * batch.capacity;
   }
 
   SS_DEVICE uint64_t word(uint32_t i) const {
-    return i < count ? uint64_t(~key_of(hits_[i].merit)) << 32 | (short_ids_ ? uint32_t(hits_[i].id) : i) : kLast;
+    if (i >= count) return kLast;
+    if (!of_candidates_) return sorting_key(hits_[i].merit, short_ids_ ? uint32_t(hits_[i].id) : i);
+    const uint32_t row = candidates_[i].row & ~Candidate::kRescored;
+    return sorting_key(candidates_[i].value, short_ids_ ? uint32_t(segment_.slot(row)) : row);
   }
 
-  // The room of the next best k holds two lists of words.
+  // Two lists of words, in the room of the next best k, or else in that of the candidates and of both best k.
   SS_DEVICE uint64_t* list(int side) const {
-    return reinterpret_cast<uint64_t*>(batch_.next_best + query_ * batch_.k) + side * batch_.k;
+    if (!of_candidates_) return reinterpret_cast<uint64_t*>(batch_.next_best + query_ * batch_.k) + side * batch_.k;
+    return side ? reinterpret_cast<uint64_t*>(batch_.best + 2 * query_ * batch_.k)
+                : reinterpret_cast<uint64_t*>(candidates_);
   }
 
   SS_DEVICE void sort(uint64_t (&own)[kOwn]) const {
@@ -67,17 +81,19 @@ class Sorter {
 
   // The block's words go to the answers, where it has those, or to a list.
   SS_DEVICE void put(const uint64_t* shared, const Answers& answers, int side) const {
-    for (uint32_t i = threadIdx.x; i < kOwn * blockDim.x && first + i < batch_.k; i += blockDim.x) {
+    const uint32_t end = answers.ids ? uint32_t(batch_.k) : count;
+    for (uint32_t i = threadIdx.x; i < kOwn * blockDim.x && first + i < end; i += blockDim.x) {
       if (first + i >= count) {
-        if (answers.ids) answers.write(batch_, query_, first + i, nullptr);
+        answers.write(batch_, query_, first + i, nullptr);
       } else if (answers.ids) {
-        const uint32_t low = uint32_t(shared[i]);
-        const Hit hit{float_of(~uint32_t(shared[i] >> 32)), short_ids_ ? low : hits_[low].id};
+        const Hit hit{float_of(~uint32_t(shared[i] >> 32)), id(shared[i])};
         answers.write(batch_, query_, first + i, &hit);
       } else {
         list(side)[first + i] = shared[i];
       }
     }
+    if (of_candidates_ && answers.ids && first + threadIdx.x == 0)
+      answers.report.write(batch_, query_, lesser(count, end));
   }
 
   uint32_t first, count;  // the block's first place, and the query's hits
@@ -87,21 +103,28 @@ class Sorter {
 
   SS_DEVICE bool before(uint64_t a, uint64_t b) const {
     if (short_ids_ || (a ^ b) >> 32 || a == b) return a < b;
-    return hits_[uint32_t(a)].id < hits_[uint32_t(b)].id;
+    return id(a) < id(b);
+  }
+
+  SS_DEVICE int64_t id(uint64_t word) const {
+    const uint32_t low = uint32_t(word);
+    return short_ids_ ? low : of_candidates_ ? segment_.id(int(low)) : hits_[low].id;
   }
 
   const Batch& batch_;
-  const bool short_ids_;
+  const Segment& segment_;
+  const bool of_candidates_, short_ids_;
   int query_;
   const Hit* hits_;
+  Candidate* candidates_;
 };
 
 template <int kMostThreads>
 __global__ void __launch_bounds__(kMostThreads)
-    sort_runs_kernel(Chain chain, Batch batch, bool short_ids, Answers answers) {
+    sort_runs_kernel(Chain chain, Batch batch, Segment segment, Unsorted unsorted, Answers answers) {
   __shared__ uint64_t run[kOwn * kMostThreads];
   chain.wait();
-  const Sorter sorter(batch, short_ids);
+  const Sorter sorter(batch, segment, unsorted);
   const uint32_t length = lesser(sorter.count - lesser(sorter.first, sorter.count), kOwn * blockDim.x);
   uint64_t own[kOwn];
   SS_UNROLL for (uint32_t i = 0; i < kOwn; ++i) run[i * blockDim.x + threadIdx.x] =
@@ -119,28 +142,43 @@ __global__ void __launch_bounds__(kMostThreads)
 }
 
 __global__ void __launch_bounds__(kBlock)
-    merge_runs_kernel(Chain chain, Batch batch, bool short_ids, uint32_t sharers, int side, Answers answers) {
+    merge_runs_kernel(Chain chain, Batch batch, Segment segment, Unsorted unsorted, uint32_t sharers, int side,
+                      Answers answers) {
   __shared__ uint64_t merged[kOwn * kBlock];
   chain.wait();
-  const Sorter sorter(batch, short_ids);
+  const Sorter sorter(batch, segment, unsorted);
+  if (answers.ids && sorter.first >= batch.k) return;
   uint64_t own[kOwn] = {};
   sorter.merge(sorter.list(side), sorter.count, sharers, sorter.first / kOwn + threadIdx.x, own);
   sorter.share(own, merged);
   sorter.put(merged, answers, !side);
 }
 
-}  // namespace
-
-void sort_best(Call& call, const Batch& batch, bool short_ids, const Answers& answers) {
-  const int64_t sharers = ceil_div(batch.k, kOwn);
+void sort(Call& call, const Batch& batch, const Segment& segment, Unsorted unsorted, const Answers& answers) {
+  const int64_t sharers = ceil_div(unsorted.most, kOwn);
   const int threads = int(lesser<int64_t>(round_up(sharers, call.workspace.info.wave), kRunThreads));
   const auto if_whole = [&](int64_t run) { return run >= sharers ? answers : Answers{}; };
   launch_chained(call, threads <= kFewThreads ? sort_runs_kernel<kFewThreads> : sort_runs_kernel<kRunThreads>,
-                 batch.count * ceil_div(sharers, threads), threads, 0, batch, short_ids, if_whole(threads));
+                 batch.count * ceil_div(sharers, threads), threads, 0, batch, segment, unsorted, if_whole(threads));
   for (int64_t run = threads, side = 0; run < sharers; run *= 2, side ^= 1) {
-    launch_chained(call, merge_runs_kernel, batch.count * ceil_div(sharers, kBlock), kBlock, 0, batch, short_ids,
-                   uint32_t(run), int(side), if_whole(2 * run));
+    launch_chained(call, merge_runs_kernel, batch.count * ceil_div(sharers, kBlock), kBlock, 0, batch, segment,
+                   unsorted, uint32_t(run), int(side), if_whole(2 * run));
   }
+}
+
+}  // namespace
+
+void sort_best(Call& call, const Batch& batch, const Segment& segment, const Answers& answers) {
+  sort(call, batch, segment, {false, uint32_t(batch.k)}, answers);
+}
+
+bool sort_candidates(Call& call, const Batch& batch, const Segment& segment, const Answers& answers) {
+  const int64_t rows = segment.count;
+  if (!batch.exact || batch.merged || batch.groups.keys || batch.capacity < rows || batch.k > rows) return false;
+  // Few queries leave the card idle while a block of each selects.
+  const bool few = batch.count <= call.workspace.info.multiprocessors;
+  if (rows > (few ? greater<int64_t>(4 * batch.k, kOwn * kRunThreads) : 2 * batch.k)) return false;
+  return sort(call, batch, segment, {true, uint32_t(rows)}, answers), true;
 }
 
 }  // namespace simsearch::gpu

@@ -74,9 +74,10 @@ void keep_in_range(Call& call, const Batch& batch);
 
 // answer.cu and sort.cu, for `merge` to call
 
-// Does a last merge's work, or returns false for a batch that it does not suit.
+// These two do a last merge's work, or return false for a batch that they do not suit.
 bool answer_directly(Call& call, const Batch& batch, const Segment& segment, const Answers& answers);
-void sort_best(Call& call, const Batch& batch, bool short_ids, const Answers& answers);
+bool sort_candidates(Call& call, const Batch& batch, const Segment& segment, const Answers& answers);
+void sort_best(Call& call, const Batch& batch, const Segment& segment, const Answers& answers);
 
 // groups.cu, for `set_bars` and `merge` to call
 

@@ -18,10 +18,11 @@ Sweep::Sweep(const Search& search, Source& source, const BatchShape& shape, cons
       head_use(call, batch, scans_sketch() && !queries.picks ? search.resident.head : nullptr),
       source_(source) {
   call.chained = batch.count <= kMostChainedQueries;
+  batch.exact = way == Way::exact;
   const Rows& given = queries.rows;
-  // The exact scan needs nothing else of them, and beside few rows a copy would be a third of its time.
-  batch.in_place = way == Way::exact && search.queries.on_device && !queries.picks && given.type == Type::f32 &&
-                   given.dense() && given.dim % 4 == 0 && given.aligned(16);
+  // Beside few rows, reading the queries once more would double the exact scan's time.
+  batch.in_place = batch.exact && is_large(call.workspace.info, batch.count) && search.queries.on_device &&
+                   !queries.picks && given.type == Type::f32 && given.dense();
   if (batch.in_place) {
     batch.values = const_cast<float*>(reinterpret_cast<const float*>(given.data));
     batch.pitch = given.row_stride / int64_t(sizeof(float));

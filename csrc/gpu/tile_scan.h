@@ -14,23 +14,11 @@ struct TileShape {
   static constexpr int kBlocksAtOnce = kOwnRows < 8 ? 4 : 2;
 };
 
-// For few queries, and for many.
-template <class Word>
-struct Tiles {
-  using Flat = TileShape<32, 256, 4>;
-  using Square = TileShape<128, 128, 2>;
-};
-
-template <>
-struct Tiles<double> {
-  using Flat = TileShape<32, 256, 2>;
-  using Square = TileShape<64, 128, 2>;
-};
-
+using FlatTile = TileShape<32, 256, 4>;  // for few queries
+using SquareTile = TileShape<128, 128, 2>;
 // For work that would leave those mostly empty, or too few to fill the card. It loads more for each product.
 using SmallTile = TileShape<32, 32, 8, 2>;
-template <class Word>
-constexpr double kSmallTileCost = sizeof(Word) == 8 ? 1.9 : 2.5;
+constexpr double kSmallTileCost = 2.5;
 
 // The rows or the queries of two slices. They are transposed, and padded so that the threads of one store to different
 // banks.
@@ -47,8 +35,7 @@ struct TileSide {
   static SS_DEVICE int loaded(int pass) { return pass * kLines + threadIdx.x / kChunks; }
   static SS_DEVICE bool loads() { return kCount >= kLines || loaded(0) < kCount; }
 
-  template <class Stored>
-  SS_DEVICE void put(int side, const Four<Stored> (&chunks)[kPasses]) {
+  SS_DEVICE void put(int side, const Four<Word> (&chunks)[kPasses]) {
     if (!loads()) return;
     SS_UNROLL for (int i = 0; i < 4 * kPasses; ++i) {
       const int at = loaded(i / 4);
@@ -75,7 +62,7 @@ template <class Operands, class Tile>
 __global__ void __launch_bounds__(kBlock, Tile::kBlocksAtOnce)
     tile_scan_kernel(Batch batch, Segment segment, Stage stage) {
   using Word = typename Operands::Word;
-  using Chunk = Four<typename Operands::Stored>;
+  using Chunk = Four<Word>;
   using QuerySide = TileSide<Word, Tile::kQueries, Tile::kChunks, Tile::kOwnQueries>;
   using RowSide = TileSide<Word, Tile::kRows, Tile::kChunks, Tile::kOwnRows>;
   __shared__ QuerySide query_tile;
@@ -135,13 +122,11 @@ __global__ void __launch_bounds__(kBlock, Tile::kBlocksAtOnce)
   }
   __syncthreads();
   const auto column = [&](int j) { return RowSide::template owned<Tile::kAcross>(across, j); };
-  constexpr int kSelected =
-      Operands::kSelectedQueries < Tile::kOwnQueries ? Operands::kSelectedQueries : Tile::kOwnQueries;
-  SS_UNROLL for (int first = 0; first < Tile::kOwnQueries; first += kSelected) {
-    Operands::template select<kSelected, Tile::kOwnRows, 2 * (kAbreast - 1)>(
-        batch, segment, [&](int i) { return first_query + QuerySide::template owned<Tile::kDown>(down, first + i); },
+  SS_UNROLL for (int i = 0; i < Tile::kOwnQueries; ++i) {
+    Operands::template select<1, Tile::kOwnRows, 2 * (kAbreast - 1)>(
+        batch, segment, [&](int) { return first_query + QuerySide::template owned<Tile::kDown>(down, i); },
         [&](int j) { return first_row + column(j); }, [&](int j) { return terms[column(j)]; },
-        [&](int i, int j) { return sums[first + i][j]; });
+        [&](int, int j) { return sums[i][j]; });
   }
 }
 
@@ -156,9 +141,8 @@ void tile_scan(const ScanWork& work) {
   const int64_t all = work.call.workspace.info.multiprocessors;
   const int64_t large = count_tiles<Tile>(work), small = count_tiles<SmallTile>(work);
   // One large tile cannot keep a multiprocessor busy.
-  const bool by_small =
-      kSmallTileCost<typename Operands::Word> * ceil_div(small, all) * SmallTile::kQueries * SmallTile::kRows <
-      greater<double>(ceil_div(large, all), 1.5) * Tile::kQueries * Tile::kRows;
+  const bool by_small = kSmallTileCost * ceil_div(small, all) * SmallTile::kQueries * SmallTile::kRows <
+                        greater<double>(ceil_div(large, all), 1.5) * Tile::kQueries * Tile::kRows;
   launch(by_small ? tile_scan_kernel<Operands, SmallTile> : tile_scan_kernel<Operands, Tile>, by_small ? small : large,
          kBlock, work.call.stream, work.batch, work.segment, work.stage);
 }
@@ -166,13 +150,9 @@ void tile_scan(const ScanWork& work) {
 // Whichever of the portable scans suits the numbers of queries and rows.
 template <class Operands>
 void portable_scan(const ScanWork& work) {
-  using Flat = typename Tiles<typename Operands::Word>::Flat;
-  using Square = typename Tiles<typename Operands::Word>::Square;
-  const int queries = work.batch.count;
-  if (is_bound_by_latency(work.call.workspace.info, queries, work.rows(), work.batch.dim))
-    return row_scan<Operands, 32>(work);
-  if (queries <= kMostRowScanQueries) return row_scan<Operands, kRowLanes>(work);
-  queries <= 3 * Square::kQueries / 4 ? tile_scan<Operands, Flat>(work) : tile_scan<Operands, Square>(work);
+  if (try_row_scan<Operands>(work)) return;
+  work.batch.count <= 3 * SquareTile::kQueries / 4 ? tile_scan<Operands, FlatTile>(work)
+                                                   : tile_scan<Operands, SquareTile>(work);
 }
 
 }  // namespace simsearch::gpu

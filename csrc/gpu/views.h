@@ -91,6 +91,9 @@ struct QueryState {
   uint32_t overflow;           // if its candidates were too many, how many it was on course for
   uint32_t past_head;          // the rows that have been tested by their sketch after surviving the head
   bool has_minus;              // whether any element is negative. Only for the exact scan
+
+  // For a query that float32 does not hold. It keeps nothing, and the host reports it.
+  SS_SHARED void refuse() { terms = {{}, QueryTerms::zero, 0}, square = threshold = kInfinity; }
 };
 
 // What a scan multiplies, from the coarsest to the finest.
@@ -110,7 +113,7 @@ struct Batch {
   int64_t dim, pitch;  // of each of the next three, in elements, padded with zeros
   float *values, *scaled;
   int8_t* codes;
-  bool in_place;                 // `values` are the caller's own, and must not be written
+  bool in_place;                 // `values` are the caller's own, and only the exact scan's tiles read them
   QueryFactors<float>* factors;  // of the codes, or of `scaled` in a float32 scan
   QueryState* states;
   float* cutoffs;
@@ -129,7 +132,8 @@ struct Batch {
   int64_t k;
   int64_t rank;  // how many hits are kept: k, or fewer while the thresholds are guesses
   Hit *best, *next_best;
-  bool merged;  // whether `best` may have any
+  bool merged;  // whether `best` may have any. Until then `next_best` follows it in memory
+  bool exact;   // whether every candidate comes with its merit
 
   // Where queries have filters of their own: a mask for each, and the bit that stands for the segment's row 0.
   const uint32_t* const* own;

@@ -20,6 +20,29 @@ SS_DEVICE float lane_max(float value) {
   return value;
 }
 
+SS_DEVICE uint32_t wave_total(uint32_t value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  return __reduce_add_sync(~0u, value);
+#else
+  return lane_sum(value);
+#endif
+}
+
+SS_DEVICE uint32_t wave_largest(uint32_t value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(~0u, value);
+#else
+  SS_UNROLL for (int w = kWave / 2; w; w /= 2) value = greater(value, shuffle_xor(value, w));
+  return value;
+#endif
+}
+
+// Or -1.
+SS_DEVICE int first_set(uint64_t bits) { return __ffsll(static_cast<long long>(bits)) - 1; }
+
+// Of those in a ballot.
+SS_DEVICE uint32_t lanes_before(uint64_t lanes) { return __popcll(lanes & ((uint64_t(1) << lane()) - 1)); }
+
 // Gives each of `count` items to one wave of the grid.
 template <class Work>
 SS_DEVICE void for_each_by_wave(int64_t count, Work work) {

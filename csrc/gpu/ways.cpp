@@ -1,5 +1,7 @@
 #include "ways.h"
 
+#include <algorithm>
+
 #include "stages.h"
 
 namespace simsearch::gpu {
@@ -16,6 +18,7 @@ class Costs {
     const Rows& vectors = search.resident.segment.vectors;
     scale_ = 132.0 / card.multiprocessors;
     float64_ = greater(1.0, card.float64_ratio / 2.0);
+    tensor_float64_ = card.major >= 9 && card.architecture.empty() && card.float64_ratio <= 2;
     row_bytes_ = dim_ * size_of(vectors.data ? vectors.type : search.corpus.type);
     scattered_ = vectors.data && !vectors.dense() ? 4 : 1;
     selecting_ = 0.02 * scale_ + 3.5 / lesser(queries, 2 * card.multiprocessors);
@@ -37,7 +40,8 @@ class Costs {
     // With no threshold, every row of the first stage is a candidate, unless a seed or a sample gives one.
     const double first = lesser(rows_, greater(16 * k_, usual_first_rows(queries_)));
     const double staging = queries_ * first * selecting_ + 12e3 * std::log(rows_ / first);
-    if (way == Way::exact) return (k_ == 1 && first == rows_ ? staging / 8 : staging) + scanning(way);
+    // A tile of the exact scan keeps few more than k.
+    if (way == Way::exact) return staging * std::clamp(k_ / 48, 0.125, 1.0) + scanning(way);
     const double hits = (way == Way::sketch ? 1.3 + dim_ / 300 : 1.3) * k_ + 1;
     const double each_query = scale_ * (3 + dim_ / 250) + rescoring(lesser(hits, rows_), k_);
     const bool seeded = queries_ <= 64 && k_ <= 64;
@@ -62,10 +66,15 @@ class Costs {
     }
     const double tiled_pairs = round_up(queries_, 32) * greater(rows_, way == Way::rounded ? 128.0 : 32.0);
     if (way == Way::rounded)
-      return 120 * dim_ + scale_ * greater(1.15 * reading, tiled_pairs * (0.0025 + dim_ * 1.4e-5));
+      return 120 * dim_ + scale_ * greater(1.15 * reading, tiled_pairs * (0.003 + dim_ * 1.4e-5));
+    if (way == Way::exact && !by_rows_) {
+      const double element = tensor_float64_ ? 5.2e-5 : float64_ * 1e-4;
+      const double in_tiles = scale_ * greater(1.2 * reading, tiled_pairs * (0.0023 + dim_ * element));
+      return 18 * dim_ + in_tiles + lesser(in_tiles, 15 * dim_);
+    }
     const double exact_element = float64_ * (search_.corpus.metric == Metric::l2 ? 1.45e-4 : 1e-4);
     const double element = way == Way::exact ? exact_element : 4.5e-5;
-    if (by_rows_) return 8 * dim_ + scale_ * greater(reading, queries_ * rows_ * (0.1 + 3 * dim_ * element));
+    if (by_rows_) return 8 * dim_ + scale_ * greater(reading, queries_ * rows_ * (0.07 + 3 * dim_ * element));
     const double in_tiles = scale_ * greater(1.5 * reading, tiled_pairs * (0.003 + dim_ * element));
     return 20 * dim_ + in_tiles + lesser(in_tiles, 70 * dim_);  // small tiles are slower, and large ones late
   }
@@ -73,7 +82,8 @@ class Costs {
   const Search& search_;
   int queries_;
   double k_, dim_, rows_, scale_, float64_, row_bytes_, scattered_, selecting_;
-  bool by_rows_;  // and not in tiles; see portable_scan
+  bool tensor_float64_;
+  bool by_rows_;  // and not in tiles; see try_row_scan
 };
 
 }  // namespace

@@ -69,7 +69,9 @@ def topk(
             looked_at, own = np.asarray(looked_at.any(axis=0)), Conditions([given])
     target = ArrayRows(rows, check_metric(metric), mask=looked_at)
     found: SearchResult = execute(target, Request(wanted, best, own, check_run(device, kernel, threads)))
-    return found if wanted is queries else SearchResult(like(queries, found.scores), like(queries, found.ids))
+    if type(found.ids) is type(queries):
+        return found
+    return SearchResult(like(queries, found.scores), like(queries, found.ids))
 
 
 @overload

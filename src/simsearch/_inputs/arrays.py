@@ -11,6 +11,7 @@ from .dtypes import BFLOAT16, FLOAT32, STORABLE, Array, DType, storage_dtype, wi
 from .libraries import Library, Torch, library_of
 
 LARGEST_DIM = 2**30
+_BY_NUMBER = dict(enumerate(STORABLE.values()))
 
 
 class DeviceArray:
@@ -29,8 +30,7 @@ class DeviceArray:
     @property
     def dtype(self) -> DType:
         """The type that it would be stored as."""
-        storable = list(STORABLE.values())
-        return storable[self.type] if self.type < len(storable) else FLOAT32
+        return _BY_NUMBER.get(self.type, FLOAT32)
 
     @property
     def itemsize(self) -> int:

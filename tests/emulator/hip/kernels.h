@@ -131,6 +131,7 @@ inline uint64_t __ballot(bool vote) {
   return votes;
 }
 
+inline double rsqrt(double x) { return 1 / std::sqrt(x); }
 inline int __popcll(uint64_t bits) { return __builtin_popcountll(bits); }
 inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
 
