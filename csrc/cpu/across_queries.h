@@ -23,7 +23,7 @@ class AcrossQueries {
         lines_(kExactQueries * pitch_),
         best_(out.k * pitch_),
         places_(out.k * pitch_) {
-    std::fill_n(lines_.get(), kExactQueries * pitch_, 0.0f);
+    std::fill_n(lines_.get(), kExactQueries * pitch_, 0.0f);  // `insert_line` reads on past the last panel
   }
 
   // Throws BadRow.

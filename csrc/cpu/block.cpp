@@ -16,7 +16,7 @@ Block::Block(const Corpus& corpus, const RowOps& ops, int capacity)
 
 int Block::capacity_for(int64_t row_bytes) {
   const int64_t rows = (256 << 10) / row_bytes;
-  return int(rows >= kRowGroup / 2 ? std::clamp<int64_t>(rows / kRowGroup, 1, 11) * kRowGroup
+  return int(rows >= kRowGroup / 2 ? std::clamp<int64_t>(rows / kRowGroup * kRowGroup, kRowGroup, kMostBlockRows)
                                    : greater<int64_t>(rows, 24));
 }
 
@@ -51,6 +51,12 @@ void Block::as_floats(Scan& scan) {
   describe(scan);
 }
 
+void Block::as_columns(Scan& scan) {
+  std::fill_n(pointers_.get(), rows(), nullptr);
+  describe(scan);
+  scan.columns = corpus_.borrowed.slice(slots_.first, rows());
+}
+
 // Points to the run's rows as float32, from this row of the block on. Returns how many they are.
 int Block::read_run(const Rows& run, int row) {
   const int64_t dim = run.dim;
@@ -67,10 +73,9 @@ int Block::read_run(const Rows& run, int row) {
 
 // Points to a row's place in `widened_`, and reads it there unless that is `done`.
 inline void Block::finish_row(const Rows& from, int row, bool done) {
-  const float* values = &widened_[row * from.dim];
-  // Only read_row tells whether it was zero before it was rounded.
-  if (!done || (from.type == Type::f64 && std::all_of(values, values + from.dim, [](float x) { return x == 0; })))
-    values = read_row(ops_, from, &widened_[row * from.dim]);
+  float* values = &widened_[row * from.dim];
+  if (!done) return void(pointers_[row] = reinterpret_cast<const char*>(read_row(ops_, from, values)));
+  mark_if_vanished(from, values);
   pointers_[row] = reinterpret_cast<const char*>(values);
 }
 
@@ -198,6 +203,7 @@ void Block::describe(Scan& scan) {
   scan.metric = corpus_.metric;
   scan.dim = corpus_.dim;
   scan.rows = rows;
+  scan.columns = {};
   scan.row = pointers_.get();
   scan.terms = terms_.get();
 }

@@ -15,6 +15,11 @@ inline bool is_column_major(const Rows& rows) {
   return !rows.dense() && !rows.swapped && rows.row_stride == size_of(rows.type) && rows.type <= Type::f64;
 }
 
+// Whether a float32 scan for plain queries can read them in place.
+inline bool has_plain_columns(const Rows& rows) {
+  return is_column_major(rows) && (rows.type == Type::f32 || rows.type == Type::f64);
+}
+
 class Block {
  public:
   Block(const Corpus& corpus, const RowOps& ops, int capacity);
@@ -34,6 +39,7 @@ class Block {
 
   // Each sets the fields of a scan that describe its rows. Those for the queries must be set already.
   void as_floats(Scan& scan);
+  void as_columns(Scan& scan);                      // adjacent rows of an array that has_plain_columns
   void as_sketch(const float* centre, Scan& scan);  // the corpus's own, or one made now
   void as_head(const Head& head, Scan& scan);       // its high plane for plain queries, and whole codes for panels
 

@@ -11,6 +11,9 @@ inline double rescoring_nanoseconds(const Corpus& corpus, bool sketch) {
   return 30 + corpus.dim * (scattered ? 2 : 1 / 6.0);
 }
 
+// Whether a column-major array is sooner scanned in place, which leaves a row that is rescored to be gathered.
+inline bool columns_pay(double rescored, int64_t rows) { return 8 * rescored <= rows; }
+
 // Of one query, with rows that have been laid out.
 inline double merit_line_nanoseconds(const Search& search, int64_t rows) {
   const int panel = search.kernel.ops->exact_panel;
@@ -33,7 +36,7 @@ struct Way {
 inline Way quicker_way(const Search& search, bool sketch, int64_t rows, int64_t queries, double hits) {
   constexpr double kFloatRate = 35, kKeeping = 35;
   const double dim = search.corpus.dim, rate = sketch ? search.kernel.rate : kFloatRate;
-  const bool plain = queries <= (sketch ? search.kernel.sketch : search.kernel.floats)->few;
+  const bool plain = queries <= (sketch ? search.kernel.sketch : search.kernel.floats)->few_for(search.corpus.dim);
   // Beside a sketch, a row is fetched for its first hit. A float32 scan works out every row's terms.
   const double for_rows = sketch ? lesser<double>(rows, queries * hits) * (60 + 0.2 * dim) : (plain ? 3 : 15) * rows;
   const double bounded =

@@ -72,8 +72,7 @@ __attribute__((noinline)) void sum_again(const ExactScan& scan, const ExactQuery
 template <bool kDifference>
 SS_INLINE unsigned round_merits(const Doubles* sums, const ExactQuery& query, const double* terms, double slack,
                                 float* to) {
-  using Narrow = float __attribute__((vector_size(4 * kDoubles)));
-  Narrow highs[2], lows[2];
+  HalfFloats highs[2], lows[2];
   SS_UNROLL for (int v = 0; v < 2; ++v) {
     const auto term = [&](PanelTerm which) { return load<Doubles>(terms + which * kExactPanel + v * kDoubles); };
     const Doubles merit = kDifference ? -root(sums[v]) : sums[v] * term(kScale) * query.scale;
@@ -82,7 +81,7 @@ SS_INLINE unsigned round_merits(const Doubles* sums, const ExactQuery& query, co
       const Doubles if_cancelled = query.allowance * term(query.has_minus ? kSize : kSizeIfMinus);
       error = error < if_cancelled ? if_cancelled : error;
     }
-    highs[v] = __builtin_convertvector(merit + error, Narrow), lows[v] = __builtin_convertvector(merit - error, Narrow);
+    highs[v] = narrowed(merit + error), lows[v] = narrowed(merit - error);
   }
   const Floats high = joined(highs[0], highs[1]);
   store(to, high + 0.0f);

@@ -1,30 +1,34 @@
 // The float32 scan, on simd.h's vectors.
 #pragma once
 
+#include "column_scan.h"
 #include "select.h"
 
 namespace simsearch::cpu {
 namespace {
 
-SS_INLINE RowTerms terms_of_row(const Scan& scan, const float* x, float square) {
-  if (square != 0) return float_row_terms(scan.metric, square);
-  int32_t bits = 0;
-  for (int64_t j = 0; j < scan.dim; ++j) bits |= bit_cast<int32_t>(x[j]);
-  return bits & 0x7fffffff ? always_survives() : zero_row_terms();
-}
-
-// The same for a row of each quarter, which nearly always are in range.
-SS_INLINE void write_terms(const Scan& scan, const float* const (&x)[4], Floats4 squares, RowTerms* terms, int step) {
+// Writes the terms of four rows, `step` apart. nonzero() tells which have an element that is not zero.
+template <class Nonzero>
+SS_INLINE void write_terms(const Scan& scan, Floats4 squares, Nonzero nonzero, RowTerms* terms, int step) {
   const Ints4 usual = (squares >= kLeastFloatSquare) & (squares <= kMostFloatSquare);
-  if (__builtin_expect(not_below(__builtin_convertvector(usual, Floats4), Floats4{}), 0)) {
-    for (int r = 0; r < 4; ++r) terms[r * step] = terms_of_row(scan, x[r], squares[r]);
-    return;
-  }
   const Floats4 norms = root(squares), ones = Floats4{} + 1;
   Floats4 t[4] = {ones, {}, norms, {}};
   if (scan.metric == Metric::cosine) t[0] = 1 / norms, t[2] = ones;
+  if (__builtin_expect(not_below(__builtin_convertvector(usual, Floats4), Floats4{}), 0)) {
+    // As zero_row_terms and always_survives have them.
+    t[0] = usual ? t[0] : 0, t[2] = usual ? t[2] : 0;
+    t[1] = usual | ((squares == 0) & (nonzero() == 0)) ? Floats4{} : kInfinity;
+  }
   transpose(t);
   SS_UNROLL for (int r = 0; r < 4; ++r) store(terms + r * step, t[r]);
+}
+
+SS_INLINE Ints4 nonzero_rows(const float* const* x, int64_t dim) {
+  Ints found[4] = {};
+  for (int64_t j = 0; j < dim; j += kLanes) {
+    SS_UNROLL for (int r = 0; r < 4; ++r) found[r] |= load_first(x[r] + j, lesser<int64_t>(kLanes, dim - j)) != 0;
+  }
+  return sum_each(found);
 }
 
 // Four rows against one query. The first query's pass also sums the rows' squares, so memory is read once.
@@ -50,20 +54,23 @@ SS_INLINE void float_rows(const Scan& scan, int query, int row) {
       add(r, j, j + kLanes <= scan.dim ? load<Floats>(x[r] + j) : load_first(x[r] + j, scan.dim - j));
     }
   }
-  if (kFirst) write_terms(scan, x, sum_each(squares), scan.terms + row, step);
+  if (kFirst) write_terms(scan, sum_each(squares), [&] { return nonzero_rows(x, scan.dim); }, scan.terms + row, step);
   select_rows(scan, factors_of(scan, query), query, row, step, sum_each(products));
 }
 
-SS_INLINE float float_square(const float* x, int64_t dim) {
+// Of four adjacent rows, for panels of queries.
+SS_INLINE void write_terms(const Scan& scan, int row) {
+  const float* const* x = reinterpret_cast<const float* const*>(scan.row + row);
   Floats squares[4] = {};
   int64_t j = 0;
-  for (; j + 4 * kLanes <= dim; j += 4 * kLanes) {
-    SS_UNROLL for (int i = 0; i < 4; ++i) squares[i] +=
-        load<Floats>(x + j + i * kLanes) * load<Floats>(x + j + i * kLanes);
+  for (; j + kLanes <= scan.dim; j += kLanes) {
+    SS_UNROLL for (int r = 0; r < 4; ++r) squares[r] += load<Floats>(x[r] + j) * load<Floats>(x[r] + j);
   }
-  float square = sum((squares[0] + squares[1]) + (squares[2] + squares[3]));
-  for (; j < dim; ++j) square += x[j] * x[j];
-  return square;
+  if (j < scan.dim) {
+    SS_UNROLL for (int r = 0; r < 4; ++r) squares[r] +=
+        load_first(x[r] + j, scan.dim - j) * load_first(x[r] + j, scan.dim - j);
+  }
+  write_terms(scan, sum_each(squares), [&] { return nonzero_rows(x, scan.dim); }, scan.terms + row, 1);
 }
 
 // Six rows against a panel of two vectors of queries: twelve sums in registers, and eight loads for twelve FMAs.
@@ -74,9 +81,7 @@ SS_INLINE void float_panel(const Scan& scan, int query, int row) {
   const float* q = reinterpret_cast<const float*>(scan.queries + query * scan.query_bytes);
   const float* x[kRows];
   SS_UNROLL for (int r = 0; r < kRows; ++r) x[r] = reinterpret_cast<const float*>(scan.row[row + r]);
-  if (query == 0) {
-    for (int r = 0; r < kRows; ++r) scan.terms[row + r] = terms_of_row(scan, x[r], float_square(x[r], scan.dim));
-  }
+  for (int next = int(round_up(row, 4)); query == 0 && next < row + kRows; next += 4) write_terms(scan, next);
   Floats low[kRows] = {}, high[kRows] = {};
   for (int64_t j = 0; j < scan.dim; ++j, q += kFloatPanel) {
     const Floats a = load<Floats>(q), b = load<Floats>(q + kLanes);
@@ -89,7 +94,25 @@ SS_INLINE void float_panel(const Scan& scan, int query, int row) {
   select_queries<kRows, false>(scan, query + kLanes, row, [&](int r) { return high[r]; });
 }
 
+// For no more than kLanes queries.
+__attribute__((noinline)) void scan_columns(const Scan& scan) {
+  ColumnSums sums;
+  (scan.columns.type == Type::f32 ? sum_columns<float> : sum_columns<double>)(scan, sums);
+  const int step = scan.quarter();
+  for (int row = 0; row < step; ++row) {
+    const auto of_quarters = [&](const auto* values, auto four) {
+      return decltype(four){values[row], values[row + step], values[row + 2 * step], values[row + 3 * step]};
+    };
+    write_terms(
+        scan, of_quarters(sums.squares, Floats4{}), [&] { return of_quarters(sums.nonzero, Ints4{}); },
+        scan.terms + row, step);
+    for (int query = 0; query < scan.end_query; ++query)
+      select_rows(scan, factors_of(scan, query), query, row, step, of_quarters(sums.products[query], Floats4{}));
+  }
+}
+
 void float_scan(const Scan& scan) {
+  if (scan.columns.data) return scan_columns(scan);
   if (scan.panel == 1) {
     for (int first = scan.first_query; first < scan.end_query; first += kLanes) {
       const int end = lesser(scan.end_query, first + kLanes);

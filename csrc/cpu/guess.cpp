@@ -28,7 +28,8 @@ std::vector<int64_t> sample_rows(const Search& search, const Party& party, int64
 double guess_thresholds(const Search& search, const Party& party, const float* centre, const Queries& queries,
                         Results& results, int threads) {
   const int64_t k = results.k(), rows = party.row_count, spacing = greater(kLeastSpacing, k / kSampledHits);
-  if (k < kLeastK || search.groups) return 0;
+  // A sample of a column-major array has a part of every cache line.
+  if (k < kLeastK || search.groups || (!search.corpus.sketch && is_column_major(search.corpus.borrowed))) return 0;
   const double mean = double(k) / spacing;
   const int64_t rank = int64_t(mean + kDeviations * std::sqrt(mean)) + 2;
   const auto time = [&](int64_t scanned, double hits) {

@@ -19,7 +19,7 @@ double sketch_nanoseconds(const Search& search, int queries) {
 }
 
 Scanner plain_only(Scanner scanner) {
-  scanner.few = INT_MAX;
+  scanner.few_rows = INT_MAX;
   return scanner;
 }
 

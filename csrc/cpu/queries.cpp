@@ -63,7 +63,8 @@ void PackedQueries::pack_all(int count, double nanoseconds_each, Team& team, Pac
 
 PackedQueries::PackedQueries(const Corpus& corpus, int64_t rows, const float* centre, const RowOps& ops,
                              const Scanner& scanner, const Queries& queries, Team& team)
-    : PackedQueries(queries.count(), queries.count() <= scanner.few || rows <= scanner.few_rows ? 1 : scanner.panel,
+    : PackedQueries(queries.count(),
+                    queries.count() <= scanner.few_for(corpus.dim) || rows <= scanner.few_rows ? 1 : scanner.panel,
                     round_up(corpus.dim * (centre ? 1 : sizeof(float)), kQueryAlign)) {
   const int64_t dim = corpus.dim;
   const double centre_square = centre ? ops.square(centre, dim) : 0;

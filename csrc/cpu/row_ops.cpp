@@ -13,41 +13,54 @@ void fetch_element(const Rows& rows, int64_t j, char* to) {
   if (rows.swapped) std::reverse(to, to + size);
 }
 
-// Returns whether any element was not zero before rounding.
 template <class T>
-bool round_row(const Rows& rows, float* to) {
-  bool any = false;
-  for (int64_t j = 0; j < rows.dim; ++j) {
-    T value;
-    if (rows.swapped) {
-      fetch_element(rows, j, reinterpret_cast<char*>(&value));
-    } else {
-      memcpy(&value, rows.data + j * rows.stride, sizeof value);
-    }
-    to[j] = float(value);
-    any |= value != 0;
+T element_of(const Rows& rows, int64_t j) {
+  T value;
+  if (rows.swapped) {
+    fetch_element(rows, j, reinterpret_cast<char*>(&value));
+  } else {
+    memcpy(&value, rows.data + j * rows.stride, sizeof value);
   }
-  return any;
+  return value;
 }
 
-bool all_zero(const float* row, int64_t dim) {
-  return std::all_of(row, row + dim, [](float x) { return x == 0; });
+template <class T>
+void round_row(const Rows& rows, float* to) {
+  for (int64_t j = 0; j < rows.dim; ++j) to[j] = float(element_of<T>(rows, j));
+}
+
+template <class T>
+bool is_zero(const Rows& rows) {
+  bool zero = true;
+  for (int64_t j = 0; j < rows.dim; ++j) zero &= element_of<T>(rows, j) == 0;
+  return zero;
+}
+
+// Looks at no more than it must, in runs that the compiler can vectorise.
+template <class Word>
+bool has_only_sign_bits(const void* row, int64_t dim) {
+  for (int64_t first = 0, end = 1; first < dim; first = end, end = lesser(dim, 32 * end)) {
+    Word all = 0, word;
+    for (int64_t j = first; j < end; ++j)
+      memcpy(&word, static_cast<const char*>(row) + j * sizeof word, sizeof word), all |= word;
+    if (Word(all << 1)) return false;
+  }
+  return true;
 }
 
 void convert_row(const RowOps& ops, const Rows& rows, float* to) {
   if (rows.type == Type::f64 && rows.dense()) {
     ops.widen(rows.data, rows.type, rows.dim, to);
-    if (!all_zero(to, rows.dim)) return;  // otherwise the loop below tells whether it was zero before
-  }
-  if (rows.type == Type::f32) {
+  } else if (rows.type == Type::f32) {
     round_row<float>(rows, to);
   } else if (rows.type == Type::i32) {
     round_row<int32_t>(rows, to);
   } else if (rows.type == Type::i64) {
     round_row<int64_t>(rows, to);
-  } else if (rows.type == Type::f64 || rows.type == Type::long_double) {
-    const bool any = rows.type == Type::f64 ? round_row<double>(rows, to) : round_row<long double>(rows, to);
-    if (any && all_zero(to, rows.dim)) to[0] = NAN;
+  } else if (rows.type == Type::f64) {
+    round_row<double>(rows, to);
+  } else if (rows.type == Type::long_double) {
+    round_row<long double>(rows, to);
   } else {
     for (int64_t j = 0; j < rows.dim; ++j) {
       alignas(16) char element[16];
@@ -55,9 +68,19 @@ void convert_row(const RowOps& ops, const Rows& rows, float* to) {
       to[j] = read_element(element, rows.type);
     }
   }
+  mark_if_vanished(rows, to);
 }
 
 }  // namespace
+
+void mark_if_vanished(const Rows& rows, float* rounded) {
+  if ((rows.type != Type::f64 && rows.type != Type::long_double) || !has_only_sign_bits<uint32_t>(rounded, rows.dim))
+    return;
+  const bool zero = rows.type == Type::long_double ? is_zero<long double>(rows)
+                    : rows.dense()                 ? has_only_sign_bits<uint64_t>(rows.data, rows.dim)
+                                                   : is_zero<double>(rows);
+  if (!zero) rounded[0] = NAN;
+}
 
 const RowOps& best_ops() {
 #if defined(__x86_64__)

@@ -96,9 +96,12 @@ extern const RowOps kPortableOps, kAvx2Ops, kAvx512Ops;
 // The fastest that this CPU runs.
 const RowOps& best_ops();
 
-// The first row of `rows` as float32: in place if it is that already, otherwise in `scratch`. A row that is not zero
-// but rounds to zero comes back with a NaN, so that it is reported like one that overflows.
+// The first row of `rows` as float32: in place if it is that already, otherwise in `scratch`.
 const float* read_row(const RowOps& ops, const Rows& rows, float* scratch);
+
+// Gives a NaN to a row that is not zero but has been rounded to zero, so that it is reported like one that overflows.
+// `read_row` does that too.
+void mark_if_vanished(const Rows& rows, float* rounded);
 
 // Copies the first row of `rows` as adjacent elements of its storage type.
 void copy_row(const Rows& rows, char* to);

@@ -7,6 +7,10 @@
 namespace simsearch::cpu {
 namespace {
 
+SS_INLINE void narrow_eight(const char* from, float* to) {
+  SS_UNROLL for (int i = 0; i < 8; i += kDoubles) store(to + i, narrowed(load<Doubles>(from + 8 * i)));
+}
+
 void widen(const char* from, Type type, int64_t dim, float* to) {
   int64_t j = 0;
   switch (type) {
@@ -28,9 +32,16 @@ void widen(const char* from, Type type, int64_t dim, float* to) {
       for (; j < dim; ++j) to[j] = uint8_t(from[j]);
       break;
     case Type::f64:
+      // Memory gives a long run sooner as four side by side.
+      if (const int64_t quarter = dim / 32 * 8; quarter >= 2048) {
+        for (; j < quarter; j += 8) {
+          SS_UNROLL for (int r = 0; r < 4; ++r) narrow_eight(from + 8 * (j + r * quarter), to + j + r * quarter);
+        }
+        j *= 4;
+      }
       for (; j + 8 <= dim; j += 8) {
         __builtin_prefetch(from + 8 * j + 4096, 0, 2);  // which is usually in the rows that come next
-        SS_UNROLL for (int i = 0; i < 8; ++i) to[j + i] = float(load<double>(from + 8 * (j + i)));
+        narrow_eight(from + 8 * j, to + j);
       }
       for (; j < dim; ++j) to[j] = float(load<double>(from + 8 * j));
       break;

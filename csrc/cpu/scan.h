@@ -1,11 +1,13 @@
 // What a CPU kernel is: a scan of one block of rows against some queries.
 #pragma once
 
+#include "../rows.h"
 #include "../sketch_rows.h"
 
 namespace simsearch::cpu {
 
-constexpr int kRowGroup = 96;        // every kernel's rows at a time divides this
+constexpr int kRowGroup = 96;  // every kernel's rows at a time divides this
+constexpr int kMostBlockRows = 11 * kRowGroup;
 constexpr int kRowPadding = 128;     // readable entries of Scan::row past the last; Scan::terms fills whole groups
 constexpr int kQueryGroup = 32;      // every kernel's queries at a time divides this
 constexpr int kQueryAlign = 64;      // bytes that a packed query is padded to, with zeros
@@ -18,6 +20,7 @@ struct Scan {
   int rows;
   const char* const* row;  // float32 values or sketch codes
   bool adjacent;           // whether the codes of all the rows follow each other in memory
+  Rows columns;            // or the rows of a column-major array, if a float32 scan is to read them in place
   RowTerms* terms;         // a float32 scan writes these when it meets query 0
 
   // Queries come in panels of `panel`, interleaved in words of four bytes. A panel of 1 is a plain row.
@@ -57,6 +60,12 @@ struct Scanner {
   // For a kernel that cannot take all codes from -127 to 127: the smallest step it can take for this query.
   float (*least_step)(const float* v, int64_t dim) = nullptr;
   int few_rows = 0;  // so few rows do not repay the interleaving, and any number of queries come plain
+
+  // A plain query has more work for each row, which short rows do not hide.
+  int few_for(int64_t dim) const {
+    const int64_t row_bytes = multiply ? dim : 4 * dim;
+    return dim < 64 ? lesser(few, int(1 + row_bytes / 36 + panel / 32)) : few;
+  }
 };
 
 extern const Scanner kScalar, kAvx2, kAvx2Int8, kAvx512Int8, kAmxInt8, kNeon, kNeonInt8, kNeonDotInt8;

@@ -31,6 +31,7 @@ using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));  // for sums that may wrap on the way
 using Doubles = double __attribute__((vector_size(4 * kLanes)));
+using HalfFloats = float __attribute__((vector_size(4 * kDoubles)));
 using Floats4 = float __attribute__((vector_size(16)));
 using Ints4 = int32_t __attribute__((vector_size(16)));
 using Words4 = uint32_t __attribute__((vector_size(16)));
@@ -75,6 +76,8 @@ SS_INLINE Doubles load_first_widened(const float* from, int64_t count) {
   const Floats first = load_first(from, lesser<int64_t>(count, kDoubles));
   return load_widened(reinterpret_cast<const float*>(&first));
 }
+
+SS_INLINE HalfFloats narrowed(Doubles v) { return __builtin_convertvector(v, HalfFloats); }
 
 SS_INLINE Doubles root(Doubles v) {
 #if defined(__AVX512F__)
@@ -163,8 +166,7 @@ SS_INLINE auto shuffle(V a, V b) {
 #endif
 }
 
-template <class Half>
-SS_INLINE Floats joined(Half low, Half high) {
+SS_INLINE Floats joined(HalfFloats low, HalfFloats high) {
 #if defined(__AVX512F__)
   return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
 #elif defined(__AVX2__)

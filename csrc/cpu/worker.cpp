@@ -127,9 +127,10 @@ class Worker {
 
   void scan_floats() {
     if (!floats_) floats_.emplace(*this, batch_.float_queries());
-    block_.as_floats(floats_->scan);
+    by_columns_ ? block_.as_columns(floats_->scan) : block_.as_floats(floats_->scan);
     scan(*search_.kernel.floats, *floats_);
     sketch_rests_.take();
+    by_columns_ = by_columns_ && columns_pay(rescored_, block_.rows());
   }
 
   void scan_sketch() {
@@ -185,7 +186,7 @@ class Worker {
   std::optional<HeadScan> head_;
   std::optional<ExactScanner> exact_;
   Pass* pass_ = nullptr;
-  bool has_scanned_ = false;
+  bool has_scanned_ = false, by_columns_ = batch_.by_columns_;
   int64_t rescored_ = 0, in_vain_ = 0;  // of this block's survivors
   int64_t head_chances_ = 0, head_paid_ = 0;
   Rest<1, 6> head_rests_, bound_rests_;  // whose turns are blocks
@@ -206,7 +207,7 @@ Batch::Batch(const Search& search, const Party& party, const float* centre, cons
   const Corpus& corpus = search.corpus;
   const int64_t passing = party.row_count;
   // Rows that are read in place, and once, need not fit the cache, and longer blocks stream better.
-  const bool once = queries.count() <= (centre ? search.kernel.sketch : search.kernel.floats)->few &&
+  const bool once = queries.count() <= (centre ? search.kernel.sketch : search.kernel.floats)->few_for(corpus.dim) &&
                     (centre                  ? bool(corpus.sketch)
                      : !corpus.borrowed.data ? corpus.type == Type::f32
                                              : is_plain_float32(corpus.borrowed));
@@ -215,10 +216,15 @@ Batch::Batch(const Search& search, const Party& party, const float* centre, cons
   span_ = party.rows ? passing : corpus.count;
   const int64_t row_bytes = code_pitch(corpus.dim) * (centre ? 1 : 4);
   block_rows_ = int(std::min<int64_t>(passing, Block::capacity_for(once ? ceil_div(row_bytes, 8) : row_bytes)));
+  by_columns_ = !centre && !all_exact_ && !party.rows && !search.filter.mask && !corpus.locations &&
+                corpus.count == corpus.borrowed.count && has_plain_columns(corpus.borrowed) &&
+                queries.count() <= search.kernel.floats->few_for(corpus.dim) &&
+                columns_pay(hits * queries.count(), passing);
   // A column is read quickly only in long runs.
-  if (is_column_major(corpus.borrowed) && !(centre && corpus.sketch))
-    block_rows_ = int(lesser(
-        passing, std::clamp<int64_t>((1 << 18) / corpus.dim / kRowGroup * kRowGroup, block_rows_, 11 * kRowGroup)));
+  if (const int64_t values = by_columns_ ? 1 << 20 : 1 << 18;
+      is_column_major(corpus.borrowed) && !(centre && corpus.sketch))
+    block_rows_ = int(
+        lesser(passing, std::clamp<int64_t>(values / corpus.dim / kRowGroup * kRowGroup, block_rows_, kMostBlockRows)));
   // A chunk is a run of blocks: long enough to stream well, short enough to balance the threads.
   const int64_t blocks =
       std::clamp<int64_t>(passing / block_rows_ / (16 * threads), 1, once ? 2 : std::max(1, 16 / queries.count()));
