@@ -8,8 +8,8 @@
 namespace simsearch::cpu {
 namespace {
 
-constexpr int64_t kLeastK = 64, kLeastSpacing = 8, kSampledHits = 200;
-constexpr double kDeviations = 3.5;  // so about one guess in ten thousand is too high
+constexpr int64_t kLeastK = 64;
+constexpr double kDeviations = 3.5;  // so under one guess in a thousand is too high
 
 // One row from each run of so many, at random so that no period in the rows matters.
 std::vector<int64_t> sample_rows(const Search& search, const Party& party, int64_t spacing) {
@@ -27,9 +27,11 @@ std::vector<int64_t> sample_rows(const Search& search, const Party& party, int64
 
 double guess_thresholds(const Search& search, const Party& party, const float* centre, const Queries& queries,
                         Results& results, int threads) {
-  const int64_t k = results.k(), rows = party.row_count, spacing = greater(kLeastSpacing, k / kSampledHits);
+  const int64_t k = results.k(), rows = party.row_count;
   // A sample of a column-major array has a part of every cache line.
   if (k < kLeastK || search.groups || (!search.corpus.sketch && is_column_major(search.corpus.borrowed))) return 0;
+  // A larger sample has more hits to rescore, and a smaller one a lower guess. This is where the two balance.
+  const int64_t spacing = int64_t(2.2 * std::cbrt(k));
   const double mean = double(k) / spacing;
   const int64_t rank = int64_t(mean + kDeviations * std::sqrt(mean)) + 2;
   const auto time = [&](int64_t scanned, double hits) {

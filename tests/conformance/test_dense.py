@@ -171,10 +171,10 @@ def test_a_bad_row_is_found_by_zero_queries_among_many_rows_that_have_no_bound(g
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_guess_that_is_too_high(threads):
-    """For k = 400 the sample has one row in eight. The first query's best rows are all among those."""
+    """For k = 400 the sample has one row in 16. The first query's best rows are all among those."""
     q, x = draw("gaussian", 40, 70_000, 24)
     draws = [pow(48271, i + 1, 2**31 - 1) for i in range(200)]  # std::minstd_rand
-    x[8 * np.arange(200) + np.array(draws) % 8] = q[0] + 0.01 * gaussian(200, 24, 1)
+    x[16 * np.arange(200) + np.array(draws) % 16] = q[0] + 0.01 * gaussian(200, 24, 1)
     same_bits(simsearch.topk(q, x, 400, device="cpu", threads=threads), by_pairs(q, x, 400, "cosine"))
 
 
