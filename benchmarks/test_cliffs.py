@@ -126,6 +126,14 @@ def test_listed(compare, device, number):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+def test_neighbors(compare, device):
+    x = Case(0, 10_000 if device == "cpu" else 300_000, 768, 10).arrays()[1]
+    index = simsearch.Index(x, device=device)
+    index.optimize()
+    compare(f"{device}, neighbors", lambda: index.neighbors(10), {"its searches": lambda: index.search(x, 11)}, 0.9)
+
+
+@pytest.mark.parametrize("device", DEVICES)
 def test_drawn(benchmark, note, hold, device):
     seed, judged = int(os.environ.get("SIMSEARCH_BENCH_SEED", 0)), []
     for case in drawn(seed, DRAWN, LIMITS[device]):

@@ -55,6 +55,8 @@ void Block::as_columns(Scan& scan) {
   std::fill_n(pointers_.get(), rows(), nullptr);
   describe(scan);
   scan.columns = corpus_.borrowed.slice(slots_.first, rows());
+  if (!column_sums_) column_sums_ = Buffer<ColumnSums>(1);
+  scan.column_sums = column_sums_.get();
 }
 
 // Points to the run's rows as float32, from this row of the block on. Returns how many they are.

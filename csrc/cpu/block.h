@@ -62,6 +62,7 @@ class Block {
   Buffer<RowTerms> terms_;
   Buffer<int64_t> list_;
   Buffer<float> widened_, columns_, scratch_;
+  Buffer<ColumnSums> column_sums_;
   Buffer<uint8_t> codes_;
 };
 

@@ -7,12 +7,6 @@
 namespace simsearch::cpu {
 namespace {
 
-// Of a block's rows, with room for the padding of its quarters.
-struct ColumnSums {
-  float squares[kMostBlockRows + kLanes], products[kLanes][kMostBlockRows + kLanes];
-  int32_t nonzero[kMostBlockRows + kLanes];  // set only where the square is 0
-};
-
 template <class Element>
 SS_INLINE Floats load_column(const char* from) {
   if constexpr (std::is_same_v<Element, float>) return load<Floats>(from);

@@ -94,9 +94,10 @@ SS_INLINE void float_panel(const Scan& scan, int query, int row) {
   select_queries<kRows, false>(scan, query + kLanes, row, [&](int r) { return high[r]; });
 }
 
-// For no more than kLanes queries.
+static_assert(kLanes <= ColumnSums::kQueries, "so many queries come plain");
+
 __attribute__((noinline)) void scan_columns(const Scan& scan) {
-  ColumnSums sums;
+  ColumnSums& sums = *scan.column_sums;
   (scan.columns.type == Type::f32 ? sum_columns<float> : sum_columns<double>)(scan, sums);
   const int step = scan.quarter();
   for (int row = 0; row < step; ++row) {

@@ -1,7 +1,5 @@
 #include "head_scan.h"
 
-#include <climits>
-
 namespace simsearch::cpu {
 namespace {
 
@@ -19,7 +17,7 @@ double sketch_nanoseconds(const Search& search, int queries) {
 }
 
 Scanner plain_only(Scanner scanner) {
-  scanner.few_rows = INT_MAX;
+  scanner.few_rows = INT64_MAX;
   return scanner;
 }
 

@@ -13,6 +13,14 @@ constexpr int kQueryGroup = 32;      // every kernel's queries at a time divides
 constexpr int kQueryAlign = 64;      // bytes that a packed query is padded to, with zeros
 constexpr int kScratchPerByte = 32;  // Scan::scratch, for each byte of a packed query
 
+// What a scan of columns sums for a block's rows, with room for their padding.
+struct ColumnSums {
+  static constexpr int kQueries = 8, kRoom = kMostBlockRows + 16;
+
+  float squares[kRoom], products[kQueries][kRoom];
+  int32_t nonzero[kRoom];  // needed only where the square is 0
+};
+
 struct Scan {
   Metric metric;
   int64_t dim;
@@ -21,7 +29,8 @@ struct Scan {
   const char* const* row;  // float32 values or sketch codes
   bool adjacent;           // whether the codes of all the rows follow each other in memory
   Rows columns;            // or the rows of a column-major array, if a float32 scan is to read them in place
-  RowTerms* terms;         // a float32 scan writes these when it meets query 0
+  ColumnSums* column_sums;
+  RowTerms* terms;  // a float32 scan writes these when it meets query 0
 
   // Queries come in panels of `panel`, interleaved in words of four bytes. A panel of 1 is a plain row.
   int first_query, end_query, panel;
@@ -59,7 +68,7 @@ struct Scanner {
   int32_t (*multiply)(const Scan&, int query, const uint8_t* codes) = nullptr;
   // For a kernel that cannot take all codes from -127 to 127: the smallest step it can take for this query.
   float (*least_step)(const float* v, int64_t dim) = nullptr;
-  int few_rows = 0;  // so few rows do not repay the interleaving, and any number of queries come plain
+  int64_t few_rows = 0;  // so few rows do not repay the interleaving, and any number of queries come plain
 
   // A plain query has more work for each row, which short rows do not hide.
   int few_for(int64_t dim) const {

@@ -16,8 +16,10 @@ struct SignedSquare {
   int signs;  // negative if any element is
 
   SS_DEVICE void add(const Four<float>& x) {
-    SS_UNROLL for (int w = 0; w < 4; ++w) sum = fma(double(x.v[w]), double(x.v[w]), sum),
-                                          signs |= bit_cast<int>(x.v[w]);
+    SS_UNROLL for (int w = 0; w < 4; ++w) {
+      sum = fma(double(x.v[w]), double(x.v[w]), sum);
+      signs |= bit_cast<int>(x.v[w]);
+    }
   }
   template <int kLanes>
   SS_DEVICE SignedSquare total() const {
@@ -48,13 +50,14 @@ struct Bar {
   }
 };
 
-// A pair's merit, or for l2 its square, to within `reordering_slack`.
+// A pair's merit, or for l2 its square, and how far the canonical one can be from it. See `reordering_slack`.
 template <bool kL2>
 class Estimate {
  public:
-  // For l2 the sum is of squared differences, unless it is `expanded` as |q|^2 + |x|^2 - 2 q.x. That halves the
-  // arithmetic and suits tensor cores, but its error is a share of (|q| + |x|)^2, so it fails for vectors that are
-  // close.
+  // Half the slack covers a sum, on its terms' sizes, and half the two norms, on the merit.
+  // For l2 the sum is of squared differences, unless it is `expanded` as |q|^2 + |x|^2 - 2 q.x, which halves the
+  // arithmetic and suits tensor cores. The terms' sizes then add up to (|q| + |x|)^2 <= 2 (|q|^2 + |x|^2), which is far
+  // more than the result for vectors that are close.
   SS_DEVICE Estimate(double sum, const ExactTerms& q, const ExactTerms& x, double slack, bool expanded = false)
       : value_(sum * x.scale) {
     if (kL2) {

@@ -113,7 +113,9 @@ struct Batch {
   int64_t dim, pitch;  // of each of the next three, in elements, padded with zeros
   float *values, *scaled;
   int8_t* codes;
-  bool in_place;                 // `values` are the caller's own, and only the exact scan's tiles read them
+  // Whether `values` are the caller's own, with no padding. Only the exact scan's tiles take such a batch, which has
+  // no factors, cutoffs or squares.
+  bool in_place;
   QueryFactors<float>* factors;  // of the codes, or of `scaled` in a float32 scan
   QueryState* states;
   float* cutoffs;

@@ -28,8 +28,9 @@ class Costs {
 
   // Of so many candidates, of which so many reach float64.
   double rescoring(double candidates, double finalists) const {
-    return candidates * selecting_ + scale_ * greater(candidates * (0.06 + scattered_ * greater(row_bytes_, 3 * dim_) / 4000),
-                                                      finalists * float64_ * 3e-4 * (dim_ + 32));
+    return candidates * selecting_ +
+           scale_ * greater(candidates * (0.06 + scattered_ * greater(row_bytes_, 3 * dim_) / 4000),
+                            finalists * float64_ * 3e-4 * (dim_ + 32));
   }
 
   // Of the vectors from the host, which overlaps the scan of whichever way.

@@ -213,10 +213,10 @@ class Reading:
         if conditions is not None:
             conditions.check_queries(len(slots))
         scores, ids = np.full((len(slots), k), np.nan, np.float32), np.full((len(slots), k), -1, np.int64)
-        step, longest = max(1, _NEIGHBOR_VALUES // ((state.dim or 1) + k)), 0
+        step, longest, rows = max(1, _NEIGHBOR_VALUES // ((state.dim or 1) + k)), 0, None
         for first in range(0, max(1, len(slots)), step):
             part = slice(first, min(first + step, len(slots)))
-            rows = state.read(slots[part], settings.threads_for(run.threads))
+            rows = state.read(slots[part], settings.threads_for(run.threads), rows)
             found = execute(state, Request(rows, TopK(k + 1), conditions and conditions.for_queries(part), run))
             found = without_own_ids(found, state.ids_of(slots[part]), k)
             width = found.ids.shape[1]

@@ -1,5 +1,9 @@
 """Searches that want many of the rows, or whose scores tie: the exact scan, guessed thresholds and the sort."""
 
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from corpora import KINDS, draw, gaussian
@@ -142,6 +146,59 @@ def test_a_few_rows_stay_out_where_the_bound_is_given_up(how):
 def test_column_major_rows(device, dtype, queries, k):
     q, x = (np.asfortranarray((30 * part).clip(-127, 127), dtype) for part in draw("gaussian", queries, 1500, 37))
     same_bits(simsearch.topk(q, x, k, device=device), by_pairs(q.copy(), x.copy(), k, "cosine"))
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("queries", "rows", "dim"), [(1, 3001, 3), (2, 2119, 21), (4, 5003, 70)])
+def test_columns_that_are_scanned_in_place(dtype, metric, queries, rows, dim):
+    """Rows whose squares underflow are not zero rows, and here they are the best by cosine."""
+    q, x = draw("gaussian", queries, rows, dim)
+    x[::97], x[1500], x[-1] = 0, 1e-30 * q[0], q[-1]
+    for threads in (1, 3):
+        found = simsearch.topk(q, np.asfortranarray(x, dtype), 3, metric=metric, device="cpu", threads=threads)
+        same_bits(found, by_pairs(q, x, 3, metric))
+
+
+def test_columns_are_scanned_on_a_small_stack():
+    q, x = draw("gaussian", 1, 20_000, 64)
+    usual = threading.stack_size(max(32 << 10, os.sysconf("SC_THREAD_STACK_MIN")))
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            found = pool.submit(simsearch.topk, q, np.asfortranarray(x), 1, device="cpu").result()
+    finally:
+        threading.stack_size(usual)
+    same_bits(found, by_pairs(q, x, 1, "cosine"))
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("row", [1234, 3000])
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "has NaN"), (1e39, "does not fit"), (1e-60, "does not fit")])
+def test_a_bad_row_of_float64_is_found_by_one_query(order, row, value, message):
+    q, x = draw("gaussian", 1, 3001, 21)
+    x = np.asarray(x, np.float64, order)
+    x[row], x[row, 20], x[5] = 0, value, -0.0
+    with pytest.raises(ValueError, match=f"row {row} {message}"):
+        simsearch.topk(q, x, 1, device="cpu")
+
+
+@pytest.mark.parametrize("offset", [1, 100, 3000, 1e6])
+@pytest.mark.parametrize("k", [1, 9, 150])
+def test_distances_that_cancel_in_an_expansion(device, offset, k):
+    """The farther from the origin, the more are in doubt: none, a few of each tile, and then all."""
+    q, x = (np.float32(offset) + part for part in draw("gaussian", 70, 150, 50))
+    x[::7] = q[:22]
+    same_bits(simsearch.topk(q, x, k, metric="l2", device=device), by_pairs(q, x, k, "l2"))
+
+
+@pytest.mark.parametrize("k", [1, 2, 5, 14])
+@pytest.mark.parametrize("kind", ["gaussian", "few values"])
+def test_a_tile_keeps_the_best_rows_of_each_filter_and_group(gpu, kind, k):
+    q, x = draw(kind, 40, 700, 6)
+    ids, masks = -np.arange(700), np.random.default_rng(0).random((40, 700)) < 0.7
+    index = simsearch.Index(x, ids=ids, attributes={"run": np.arange(700) // 40}, metric="dot", device=gpu)
+    for options in ({}, {"mask": each(masks)}, {"group_by": "run"}):
+        same_bits(index.search(q, k, **options), index.search(q, k, device="cpu", **options))
 
 
 @pytest.mark.parametrize("metric", METRICS)

@@ -75,15 +75,17 @@ for queries, rows, dim, k in [
     (2200, 300, 5, 40),
     (40, 900, 6, 900),
     (3, 300, 260, 9),
+    (70, 700, 70, 2),
+    (700, 9000, 18, 2300),
     (2, 9000, 8, 1100),
     (2, 9000, 8, 8000),
     (300, 20_000, 8, 3000),
 ]:
     q, x = (random.integers(-1, 2, (count, dim)).astype(np.float32) for count in (queries, rows))
     q[1] = 0
-    for metric in ("dot", "l2"):
-        found = simsearch.topk(cupy.asarray(q), cupy.asarray(x), k, metric=metric)
-        check(found, simsearch.topk(q, x, k, metric=metric, device="cpu"))
+    for metric, offset in [("dot", 0), ("l2", 0), ("l2", 1e5)]:
+        found = simsearch.topk(cupy.asarray(q + offset), cupy.asarray(x + offset), k, metric=metric)
+        check(found, simsearch.topk(q + offset, x + offset, k, metric=metric, device="cpu"))
 
 # A head, with enough rows for the samples that give the first thresholds.
 q, x = bases.embeddings(70, 24_000, 100)

@@ -107,6 +107,21 @@ def test_bad_values_on_the_device(torch):
         simsearch.topk(x[0], x.to(torch.complex64))
 
 
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(("dim", "k"), [(8, 1), (37, 1), (300, 4), (37, 30)])
+def test_many_queries_that_are_read_in_place(torch, metric, dim, k):
+    q, x = (np.rint(2 * part) for part in draw("gaussian", 9000, 30, dim + 3))
+    q[77] = 0
+    queries, corpus = torch.tensor(q, device="cuda")[:, 3:], torch.tensor(x[:, 3:], device="cuda")
+    expected = simsearch.topk(q[:, 3:], x[:, 3:], k, metric=metric, device="cpu")
+    for given in (queries, queries.contiguous()):
+        same_bits(host(simsearch.topk(given, corpus, k, metric=metric)), expected)
+    assert np.array_equal(queries.cpu().numpy(), q[:, 3:])
+    queries[8765, dim - 1] = torch.inf
+    with pytest.raises(ValueError, match="queries row 8765 has infinity"):
+        simsearch.topk(queries, corpus, k, metric=metric)
+
+
 @pytest.mark.parametrize("library", ["torch", "cupy"])
 def test_queries_that_are_still_being_written(torch, cupy, library):
     q, x = draw("gaussian", 3, 3000, 32)

@@ -29,6 +29,19 @@ def there(request, gpu):
     return foreign
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"])
+def test_the_exact_scan_reads_every_type(there, dtype):
+    random = np.random.default_rng(0)
+    q = random.standard_normal((40, 37), dtype=np.float32)
+    if dtype[0] == "f":
+        x = random.standard_normal((90, 37)).astype(dtype)
+    else:
+        x = random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, (90, 37), dtype)
+    expected = simsearch.topk(q, x, 90, metric="dot", device="cpu")
+    same_bits(simsearch.topk(q, there(x), 90, metric="dot"), expected)
+    same_bits(simsearch.topk(q, there(x.T.copy(), lambda a: a.T), 90, metric="dot"), expected)
+
+
 def test_every_argument(gpu, there):
     q, x = draw("gaussian", 3, 300, 12)
     mask, ids = np.arange(300) % 3 > 0, 7 * np.arange(300)

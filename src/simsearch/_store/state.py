@@ -155,9 +155,10 @@ class State:
         column = self.attributes[name].column
         return Grouping(_cpu.Groups(column.pages, coding.missing), column)
 
-    def read(self, slots: Array, threads: int) -> Array:
-        """The vectors of these slots, as stored."""
-        out = np.empty((len(slots), self.dim or 0), self.layout.dtype or FLOAT32)
+    def read(self, slots: Array, threads: int, earlier: Array | None = None) -> Array:
+        """The vectors of these slots, as stored. They may overwrite an `earlier` result that is no shorter."""
+        shape = len(slots), self.dim or 0
+        out = np.empty(shape, self.layout.dtype or FLOAT32) if earlier is None else earlier[: len(slots)]
         if len(slots):
             _cpu.read(self.on_host(), slots, out, threads)
         return out
