@@ -82,7 +82,7 @@ SS_INLINE void select_rows(const Scan& scan, const QueryFactors<Floats4>& factor
   const Floats4 upper = upper_bound(products, factors, t[0], t[1], t[2], t[3], Floats4(Words4(t[3]) << 16));
   if (scan.noted) {
     store(scan.notes_of(query) + 4 * row, without_nan(upper));
-  } else if (const unsigned lanes = not_below(upper, scan.cutoffs[query] - Floats4{})) {
+  } else if (const unsigned lanes = not_below(upper, scan.cutoffs[query] - Floats4{}); __builtin_expect(lanes, 0)) {
     keep_lanes(scan, lanes, upper, query, 0, row, step);
   }
 }

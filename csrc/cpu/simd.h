@@ -145,11 +145,11 @@ class AnyNotBelow {
  private:
   __mmask16 below_ = 0xffff;
 #else
-  SS_INLINE void add(Floats a, Floats b) { below_ &= a < b; }
-  SS_INLINE explicit operator bool() const { return not_below(__builtin_convertvector(below_, Floats), Floats{}); }
+  SS_INLINE void add(Floats a, Floats b) { lanes_ |= not_below(a, b); }
+  SS_INLINE explicit operator bool() const { return lanes_; }
 
  private:
-  Ints below_ = ~Ints{};
+  unsigned lanes_ = 0;
 #endif
 };
 

@@ -114,6 +114,8 @@ class Worker {
   // from either.
   void scan_with_bound(bool sketch) {
     rescored_ = in_vain_ = 0;
+    // These say nothing of the bound, since there may be no thresholds yet.
+    const double at_the_start = has_scanned_ ? 0 : queries_ * passing_hits(batch_.results_.k(), block_.rows());
     if (sketch) {
       if (!coded_) coded_.emplace(*this, *batch_.coded_);
       if (!scan_head()) scan_sketch();
@@ -121,7 +123,7 @@ class Worker {
     } else {
       scan_floats();
     }
-    bound_rests_.note(rescored_ * rescoring_nanoseconds(search_.corpus, sketch) <=
+    bound_rests_.note((rescored_ - at_the_start) * rescoring_nanoseconds(search_.corpus, sketch) <=
                       kExactMargin * exact_scan_nanoseconds(search_, block_.rows(), queries_));
   }
 
