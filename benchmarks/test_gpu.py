@@ -48,7 +48,9 @@ def make(kind, queries, rows, dim):
 def data(kind="gaussian", rows=ROWS, dim=DIM):
     torch.cuda.empty_cache()
     q, x = make(kind, 10_000, rows, dim)
-    return q, x, simsearch.Index(x, copy=False)
+    index = simsearch.Index(x, copy=False)
+    index.optimize()  # or it would choose a head's basis in the middle of some row's timing
+    return q, x, index
 
 
 @pytest.fixture

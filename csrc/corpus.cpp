@@ -10,11 +10,16 @@ namespace simsearch {
 
 int64_t Filter::list(int64_t& next, int64_t end, int64_t most, int64_t* slots) const {
   int64_t count = 0, slot = next;
+  const auto word_at = [&](int64_t at) { return mask ? uint64_t(mask[at >> 5]) : ~0u; };
+  const auto two_words_at = [&](int64_t at) { return word_at(at) | word_at(at + 32) << 32; };
   while (slot < end && count < most) {
-    const int64_t first = slot, stop = lesser((slot | 31) + 1, end);
-    uint32_t bits = (mask ? mask[slot >> 5] >> (slot & 31) : ~0u) & uint32_t((uint64_t(1) << (stop - first)) - 1);
-    for (; bits && count < most; bits &= bits - 1) slots[count++] = first + __builtin_ctz(bits);
-    slot = bits ? first + __builtin_ctz(bits) : stop;
+    int64_t first = slot & ~int64_t(63);
+    while (first + 64 < end && !two_words_at(first)) slot = first += 64;
+    const int64_t stop = lesser(first + 64, end);
+    uint64_t bits = stop - first > 32 ? two_words_at(first) : word_at(first);
+    bits &= ~uint64_t(0) << (slot - first) & ~uint64_t(0) >> (first + 64 - stop);
+    for (; bits && count < most; bits &= bits - 1) slots[count++] = first + __builtin_ctzll(bits);
+    slot = bits ? first + __builtin_ctzll(bits) : stop;
   }
   next = lesser(slot, end);
   return count;

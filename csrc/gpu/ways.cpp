@@ -41,8 +41,7 @@ class Costs {
     // With no threshold, every row of the first stage is a candidate, unless a seed or a sample gives one.
     const double first = lesser(rows_, greater(16 * k_, usual_first_rows(queries_)));
     const double staging = queries_ * first * selecting_ + 12e3 * std::log(rows_ / first);
-    // A tile of the exact scan keeps few more than k.
-    if (way == Way::exact) return staging * std::clamp(k_ / 48, 0.125, 1.0) + scanning(way);
+    if (way == Way::exact) return staging * kept_share(first) + scanning(way);
     const double hits = (way == Way::sketch ? 1.3 + dim_ / 300 : 1.3) * k_ + 1;
     const double each_query = scale_ * (3 + dim_ / 250) + rescoring(lesser(hits, rows_), k_);
     const bool seeded = queries_ <= 64 && k_ <= 64;
@@ -56,6 +55,11 @@ class Costs {
   }
 
  private:
+  // Of the exact scan's first stage, which has so many rows. A tile keeps few more than k.
+  double kept_share(double first) const {
+    return by_rows_ ? (k_ == 1 && first == rows_ ? 0.125 : 1) : std::clamp(k_ / 48, 0.125, 1.0);
+  }
+
   double scanning(Way way) const {
     const double reading = rows_ * row_bytes_ / 2700;
     if (way == Way::sketch) {
