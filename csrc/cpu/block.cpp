@@ -8,11 +8,7 @@
 namespace simsearch::cpu {
 
 Block::Block(const Corpus& corpus, const RowOps& ops, int capacity)
-    : corpus_(corpus),
-      ops_(ops),
-      capacity_(capacity),
-      pointers_(capacity + kRowPadding),
-      terms_(capacity + kRowPadding) {}
+    : corpus_(corpus), ops_(ops), capacity_(capacity), pointers_(capacity + kRowPadding) {}
 
 int Block::capacity_for(int64_t row_bytes) {
   const int64_t rows = (256 << 10) / row_bytes;
@@ -134,7 +130,7 @@ void Block::as_head(const Head& head, Scan& scan) {
       }
       ops_.join_planes(reinterpret_cast<const uint8_t*>(pointers_[row]), low(row), head.columns, codes);
       pointers_[row] = reinterpret_cast<const char*>(codes);
-      terms_[row] = head.low ? fine_terms(scan.terms[row]) : scan.terms[row];
+      own_terms()[row] = head.low ? fine_terms(scan.terms[row]) : scan.terms[row];
     }
     describe(scan);
     scan.adjacent = true;
@@ -147,20 +143,25 @@ uint8_t* Block::own_codes(int64_t pitch) {
   return codes_.get();
 }
 
+RowTerms* Block::own_terms() {
+  if (!terms_) terms_ = Buffer<RowTerms>(capacity_ + kRowPadding);
+  return terms_.get();
+}
+
 void Block::point_to(const Sketch& sketch, Scan& scan) {
   bool terms_in_place = false;
   if (!slots_.list) {
     terms_in_place = point_to_run(sketch, scan);
   } else {
+    RowTerms* terms = own_terms();
     for (int row = 0; row < slots_.count; ++row) {
       const HostSketch stored = sketch.from(slots_.list[row]);
       pointers_[row] = reinterpret_cast<const char*>(stored.codes);
-      terms_[row] = *stored.terms;
+      terms[row] = *stored.terms;
     }
   }
-  describe(scan);
+  describe(scan, terms_in_place ? sketch.from(slots_.first).terms : nullptr);
   scan.adjacent = !slots_.list;
-  if (terms_in_place) scan.terms = sketch.from(slots_.first).terms;  // a scan of the sketch only reads them
 }
 
 // Returns whether the stored terms can be read where they are.
@@ -174,7 +175,7 @@ bool Block::point_to_run(const Sketch& sketch, const Scan& scan) {
   for (int row = 0; row < rows; ++row, next += stored.pitch) pointers[row] = next;
   const int64_t readable = lesser(corpus_.count, sketch.terms.page_end(first));
   if (!gaps_ && first + round_up(rows, scan.panel == 1 ? 4 : kRowGroup) <= readable) return true;
-  memcpy(terms_.get(), stored.terms, rows * sizeof(RowTerms));
+  memcpy(own_terms(), stored.terms, rows * sizeof(RowTerms));
   for (int64_t word = first / 32; gaps_ && 32 * word < end; ++word) {
     for (uint32_t left_out = ~gaps_[word]; left_out; left_out &= left_out - 1) {
       const int64_t slot = 32 * word + __builtin_ctz(left_out);
@@ -187,7 +188,7 @@ bool Block::point_to_run(const Sketch& sketch, const Scan& scan) {
 void Block::sketch_now(const float* centre) {
   const int64_t pitch = code_pitch(corpus_.dim);
   if (!scratch_) scratch_ = Buffer<float>(corpus_.dim);
-  const HostSketch made{own_codes(pitch), terms_.get(), pitch};
+  const HostSketch made{own_codes(pitch), own_terms(), pitch};
   const bool has_read = read_by_columns();
   for (int row = 0; row < rows(); ++row) {
     const float* values =
@@ -198,16 +199,16 @@ void Block::sketch_now(const float* centre) {
   }
 }
 
-void Block::describe(Scan& scan) {
+void Block::describe(Scan& scan, RowTerms* stored) {
   const int rows = this->rows();
   std::fill_n(pointers_.get() + rows, kRowPadding, pointers_[rows - 1]);
-  std::fill_n(terms_.get() + rows, kRowGroup, never_survives());
+  if (!stored) std::fill_n(own_terms() + rows, kRowGroup, never_survives());
   scan.metric = corpus_.metric;
   scan.dim = corpus_.dim;
   scan.rows = rows;
   scan.columns = {};
   scan.row = pointers_.get();
-  scan.terms = terms_.get();
+  scan.terms = stored ? stored : own_terms();
 }
 
 int queries_at_once(const Scan& scan) {

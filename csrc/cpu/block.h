@@ -47,11 +47,12 @@ class Block {
   void point_to(const Sketch& stored, Scan& scan);
   bool point_to_run(const Sketch& stored, const Scan& scan);
   uint8_t* own_codes(int64_t pitch);
+  RowTerms* own_terms();
   int read_run(const Rows& run, int row);
   bool read_by_columns();
   void finish_row(const Rows& from, int row, bool done);
   void sketch_now(const float* centre);
-  void describe(Scan& scan);
+  void describe(Scan& scan, RowTerms* stored = nullptr);  // terms that a scan of the sketch reads where they are
 
   const Corpus& corpus_;
   const RowOps& ops_;

@@ -28,7 +28,8 @@ class FirstBlock {
   void note(const Scanner& scanner, Scan& scan) {
     scan.noted = values_.get();
     scan.noted_pitch = pitch_;
-    std::fill_n(scan.noted, int64_t(queries_) * pitch_, -kInfinity);
+    const bool notes_every_row = scan.panel == 1 && scanner.few > 0;  // see select_rows
+    if (!notes_every_row) std::fill_n(scan.noted, int64_t(queries_) * pitch_, -kInfinity);
     scanner.scan(scan);
     scan.noted = nullptr;
   }

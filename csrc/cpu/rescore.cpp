@@ -1,5 +1,7 @@
 #include "rescore.h"
 
+#include "block.h"
+
 namespace simsearch::cpu {
 namespace {
 
@@ -17,7 +19,9 @@ bool Rescorer::rescore(int query, int64_t slot, const float* row) {
   if (!row) {
     const Rows vector = corpus_.lone_vector(slot);
     if (corpus_.count * corpus_.dim > kCachedValues) prefetch(vector);
-    row = read_row(ops_, vector, scratch_.get());
+    const bool plain = is_plain_float32(vector);
+    if (!plain && !scratch_) scratch_ = Buffer<float>(corpus_.dim);
+    row = plain ? reinterpret_cast<const float*>(vector.data) : read_row(ops_, vector, scratch_.get());
   }
   const Sums sums = ops_.canonical_sums(corpus_.metric, queries_.values(query), row, corpus_.dim);
   if (!is_finite(sums.square)) throw BadRow{BadRow::corpus, slot};

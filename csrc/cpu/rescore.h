@@ -11,7 +11,7 @@ namespace simsearch::cpu {
 class Rescorer {
  public:
   Rescorer(const Corpus& corpus, const RowOps& ops, const Queries& queries, Results& results, Team& team)
-      : corpus_(corpus), ops_(ops), queries_(queries), results_(results), team_(team), scratch_(corpus.dim) {}
+      : corpus_(corpus), ops_(ops), queries_(queries), results_(results), team_(team) {}
 
   // Returns whether the pair beat its threshold. `row` has its values, if they are at hand. Throws BadRow.
   bool rescore(int query, int64_t slot, const float* row = nullptr);

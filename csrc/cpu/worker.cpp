@@ -114,8 +114,8 @@ class Worker {
   // from either.
   void scan_with_bound(bool sketch) {
     rescored_ = in_vain_ = 0;
-    // These say nothing of the bound, since there may be no thresholds yet.
-    const double at_the_start = has_scanned_ ? 0 : queries_ * passing_hits(batch_.results_.k(), block_.rows());
+    // A short first block says nothing of the bound, since it has no thresholds and no order of promise.
+    const bool telling = has_scanned_ || FirstBlock::pays(block_.rows(), batch_.results_.k());
     if (sketch) {
       if (!coded_) coded_.emplace(*this, *batch_.coded_);
       if (!scan_head()) scan_sketch();
@@ -123,8 +123,8 @@ class Worker {
     } else {
       scan_floats();
     }
-    bound_rests_.note((rescored_ - at_the_start) * rescoring_nanoseconds(search_.corpus, sketch) <=
-                      kExactMargin * exact_scan_nanoseconds(search_, block_.rows(), queries_));
+    bound_rests_.note(!telling || rescored_ * rescoring_nanoseconds(search_.corpus, sketch) <=
+                                      kExactMargin * exact_scan_nanoseconds(search_, block_.rows(), queries_));
   }
 
   void scan_floats() {

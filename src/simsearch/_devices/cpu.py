@@ -3,6 +3,7 @@
 from typing import Any, cast
 
 import numpy as np
+from numpy import ndarray
 
 from .. import _cpu
 from .._inputs.arrays import Vectors, on_host
@@ -40,7 +41,7 @@ class Cpu:
         mask, passing, _, own, grouping = selection
         return _cpu.top_k(
             target.on_host(),
-            queries if type(queries) is np.ndarray else on_host(queries),
+            queries if type(queries) is ndarray else on_host(queries),
             mask,
             passing,
             own and own.programs,
@@ -73,7 +74,7 @@ class Cpu:
         return out
 
     def pairs(self, route: Route, a: Vectors, b: Vectors, atomic: bool) -> Any:
-        if type(a) is not np.ndarray or type(b) is not np.ndarray:
+        if type(a) is not ndarray or type(b) is not ndarray:
             a, b = on_host(a), on_host(b)
         return _cpu.pair_cosines(a, b, route.kernel.number, route.threads)
 

@@ -3,6 +3,7 @@
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray  # Python cannot cache an attribute of NumPy's, and a small search notices
 
 from .. import _cpu
 from .capsules import VENDORS, Layout
@@ -103,7 +104,7 @@ def _take(value: Any, name: str) -> Vectors:
 
 def as_vectors(value: Any, name: str, dim: int | None = None, against: str = "", *, single: bool = True) -> Vectors:
     """A matrix or, if `single` allows, one vector. `against` names what has the `dim` that it must match."""
-    array = value if type(value) is np.ndarray and value.dtype is FLOAT32 else _take(value, name)
+    array = value if type(value) is ndarray and value.dtype is FLOAT32 else _take(value, name)
     shape = array.shape
     if len(shape) != 2 and not (single and len(shape) == 1):
         wanted = "a vector or a matrix" if single else "a matrix"

@@ -13,6 +13,8 @@ from .._inputs.dtypes import Array
 from .._planning.routes import Run
 from .._results import RangeResult, SearchResult
 
+_new_tuple = tuple.__new__  # a named tuple's own constructor is a call of Python
+
 
 class Collector(Protocol):
     """What is kept of the scores."""
@@ -51,7 +53,7 @@ class TopK:
         scores, ids, longest = route.device.top_k(route, target, selection, queries, k)
         if longest < k and queries.shape[0]:
             scores, ids = _narrowed(scores, longest), _narrowed(ids, longest)
-        return tuple.__new__(SearchResult, (scores, ids))
+        return _new_tuple(SearchResult, (scores, ids))
 
 
 @functools.lru_cache(maxsize=1024)
