@@ -8,7 +8,7 @@
 namespace simsearch::cpu {
 namespace {
 
-constexpr int64_t kLeastK = 64;
+constexpr int64_t kLeastK = 64, kMostSampledHits = 200;
 constexpr double kDeviations = 3.5;  // so under one guess in a thousand is too high
 
 // One row from each run of so many, at random so that no period in the rows matters.
@@ -28,17 +28,19 @@ std::vector<int64_t> sample_rows(const Search& search, const Party& party, int64
 double guess_thresholds(const Search& search, const Party& party, const float* centre, const Queries& queries,
                         Results& results, int threads) {
   const int64_t k = results.k(), rows = party.row_count;
-  // A sample of a column-major array has a part of every cache line.
-  if (k < kLeastK || search.groups || (!search.corpus.sketch && is_column_major(search.corpus.borrowed))) return 0;
+  if (k < kLeastK || search.groups) return 0;
   // A larger sample has more hits to rescore, and a smaller one a lower guess. This is where the two balance.
-  const int64_t spacing = int64_t(2.2 * std::cbrt(k));
+  const int64_t spacing = greater(int64_t(2.2 * std::cbrt(k)), k / kMostSampledHits);
   const double mean = double(k) / spacing;
   const int64_t rank = int64_t(mean + kDeviations * std::sqrt(mean)) + 2;
   const auto time = [&](int64_t scanned, double hits) {
     return quicker_way(search, centre, scanned, queries.count(), hits).nanoseconds;
   };
   const double hits = k * (1 + std::log(1.0 * rank * spacing / k));
-  if (time(rows, hits) + 2 * time(rows / spacing, passing_hits(rank, rows / spacing)) >
+  // A sample of a column-major array has a part of nearly every cache line.
+  const bool by_columns = !search.corpus.sketch && is_column_major(search.corpus.borrowed);
+  const double gathering = by_columns ? rows / spacing * 10.0 * search.corpus.dim : 0;
+  if (gathering + time(rows, hits) + 2 * time(rows / spacing, passing_hits(rank, rows / spacing)) >
       time(rows, passing_hits(k, rows)))
     return 0;
 
