@@ -1,17 +1,19 @@
 """Choosing the basis of a head from a sample of the sketch. Any is correct, and a good one only prunes better."""
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from .. import _cpu
-from .._devices.head import Basis
+from .._devices.head import CORE_RATE, Basis
 from .._inputs.dtypes import Array
 
 LEAST_DIM, MOST_DIM = 64, 4096
 _FITTED_PER_DIM, _MOST_FITTED = 32, 32_768  # rows of the sample that give the directions
 _TRIED, _TRIAL_QUERIES, _TRIAL_K = 8192, 128, 2  # other rows, which are searched by some of their own number
+_TRIAL_SECONDS = 25e-9 * _TRIED * _TRIAL_QUERIES
 _WIDTH_STEP, _MOST_WIDTHS = 64, 24  # matrix units load rows of other widths more slowly
 _K = 10  # that a head is chosen for
 _HARDER = 6  # questions leave up to about this many times the survivors that the rows themselves do
@@ -35,9 +37,16 @@ def sample_size(dim: int) -> int:
     return min(_FITTED_PER_DIM * dim, _MOST_FITTED) + _TRIED
 
 
-def multiply_adds(dim: int) -> float:
-    """That choosing takes, roughly."""
-    return sample_size(dim) * dim**2 + 8.0 * dim**3
+def _widths(dim: int) -> range:
+    step = _WIDTH_STEP * math.ceil(dim / _WIDTH_STEP / _MOST_WIDTHS)
+    return range(step, dim + 1, step)
+
+
+@functools.lru_cache(maxsize=64)
+def choosing_seconds(dim: int, threads: int) -> float:
+    """Roughly: for the directions, and for the trial of each width, which has one thread."""
+    multiply_adds = sample_size(dim) * dim**2 + 8.0 * dim**3
+    return multiply_adds / CORE_RATE / math.sqrt(threads) + len(_widths(dim)) * _TRIAL_SECONDS
 
 
 def contracted(matrix: Array, whole: bool) -> Basis:
@@ -104,15 +113,14 @@ def choose(sample: Sample, metric: str, rows: int, on_gpu: bool, present: Basis 
     directions = np.linalg.eigh(fitted.T @ fitted)[1][:, ::-1].copy()
     along = trial @ directions
 
-    step = _WIDTH_STEP * math.ceil(dim / _WIDTH_STEP / _MOST_WIDTHS)
-    widths = range(step, dim + 1, step)
+    widths = _widths(dim)
     survivors = _survivors(along, terms[:tried], metric, widths)
     time, width = min(
         (_time(width, dim, rows, on_gpu, *left), width) for width, left in zip(widths, survivors, strict=True)
     )
     if time > _WORTH_HAVING:
         return None
-    if present is not None and abs(present.columns - width) <= step:
+    if present is not None and abs(present.columns - width) <= widths.step:
         total = np.square(trial, dtype=np.float64).sum()
         old, new = (
             total - np.square(part, dtype=np.float64).sum()

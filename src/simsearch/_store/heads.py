@@ -1,7 +1,6 @@
 """When an index gets a head, and the one on the host."""
 
 import contextlib
-import math
 import threading
 import weakref
 from collections.abc import Callable
@@ -70,8 +69,9 @@ class Chooser:
         `cores` is how many the searching device is worth."""
         if state.changes >= self._due:
             self._missed += SAVED_SHARE * seconds
-            work = basis.multiply_adds(self._dim) / math.sqrt(threads) + state.size * self._dim**2 / 2 / cores
-            if self._missed * CORE_RATE >= work and not (self._thread and self._thread.is_alive()):
+            coding = state.size * self._dim**2 / 2 / cores / CORE_RATE
+            paid = self._missed >= basis.choosing_seconds(self._dim, threads) + coding
+            if paid and not (self._thread and self._thread.is_alive()):
                 self._missed = 0
                 # Not a daemon, which the interpreter's exit would leave inside a library that is being unloaded.
                 self._thread = threading.Thread(
