@@ -24,7 +24,7 @@ from ._inputs.protocols import (
 )
 from ._options import RangeOptions, RunOptions, SearchOptions
 from ._planning.routes import ANYWHERE, check_run
-from ._results import RangeResult, SearchResult, without_own_ids
+from ._results import RangeResult, SearchResult, copy_neighbors, trimmed
 from ._run.executor import execute
 from ._run.queue import Queue, Source
 from ._run.request import Request, Scores, TopK, Within, top_k
@@ -213,16 +213,13 @@ class Reading:
         if conditions is not None:
             conditions.check_queries(len(slots))
         scores, ids = np.full((len(slots), k), np.nan, np.float32), np.full((len(slots), k), -1, np.int64)
-        step, longest, rows = max(1, _NEIGHBOR_VALUES // ((state.dim or 1) + k)), 0, None
+        step, rows = max(1, _NEIGHBOR_VALUES // ((state.dim or 1) + k)), None
         for first in range(0, max(1, len(slots)), step):
             part = slice(first, min(first + step, len(slots)))
             rows = state.read(slots[part], settings.threads_for(run.threads), rows)
             found = execute(state, Request(rows, TopK(k + 1), conditions and conditions.for_queries(part), run))
-            found = without_own_ids(found, state.ids_of(slots[part]), k)
-            width = found.ids.shape[1]
-            scores[part, :width], ids[part, :width] = found
-            longest = max(longest, width)
-        return SearchResult(np.ascontiguousarray(scores[:, :longest]), np.ascontiguousarray(ids[:, :longest]))
+            copy_neighbors(found, state.ids_of(slots[part]), SearchResult(scores[part], ids[part]))
+        return trimmed(scores, ids)
 
     @overload
     def score(self, queries: Tensor, ids: IdsLike, **options: "Unpack[RunOptions]") -> Tensor: ...

@@ -56,16 +56,18 @@ else:
 
 def trimmed(scores: Any, ids: Any) -> SearchResult:
     """Without the columns that are padding in every row."""
-    longest = int(np.max(SearchResult(scores, ids).counts, initial=0)) if scores.size else scores.shape[-1]
-    return SearchResult(np.ascontiguousarray(scores[..., :longest]), np.ascontiguousarray(ids[..., :longest]))
+    if scores.size and np.isnan(scores[..., -1]).all():
+        longest = int(np.max(SearchResult(scores, ids).counts))
+        scores, ids = scores[..., :longest], ids[..., :longest]
+    return SearchResult(np.ascontiguousarray(scores), np.ascontiguousarray(ids))
 
 
-def without_own_ids(found: SearchResult, own: Any, k: int) -> SearchResult:
-    """Of a search for k + 1: the best k, other than each row's own id. Among many equal rows, that may not be there."""
-    scores, ids = found
-    if ids.shape[1] <= k:
-        scores, ids = (np.pad(part, [(0, 0), (0, 1)], constant_values=v) for part, v in ((scores, np.nan), (ids, -1)))
-    dropped = ids == own[:, None]
-    dropped[:, -1] = True
-    kept, shape = np.arange(ids.shape[1]) != dropped.argmax(axis=1)[:, None], (len(ids), ids.shape[1] - 1)
-    return trimmed(scores[kept].reshape(shape), ids[kept].reshape(shape))
+def copy_neighbors(found: SearchResult, own: Any, out: SearchResult) -> None:
+    """From a search for one more than `out` has room for, but for each row's own id. That is mostly the first, though
+    among many equal rows it may not be there. `out` starts as padding."""
+    later = np.flatnonzero((found.ids[:, :1] != own[:, None]).any(axis=1))
+    width = min(found.ids.shape[1], out.ids.shape[1])
+    before_own = np.logical_and.accumulate(found.ids[later, :width] != own[later, None], axis=1)
+    for source, target in zip(found, out, strict=True):
+        target[:, : source[:, 1:].shape[1]] = source[:, 1:]
+        target[later, :width] = np.where(before_own, source[later, :width], target[later, :width])

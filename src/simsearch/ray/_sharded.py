@@ -23,7 +23,7 @@ from .._inputs.protocols import (
 )
 from .._options import RangeOptions, SearchOptions
 from .._readers import Key
-from .._results import RangeResult, SearchResult, trimmed, without_own_ids
+from .._results import RangeResult, SearchResult, copy_neighbors, trimmed
 from .._store.ids import refuse_repeats
 from . import _cluster
 from ._entries import Entries, spans_of
@@ -214,8 +214,7 @@ class ShardedIndex:
                 part = slice(first, min(first + step, stop))
                 packed = Packed.of(conditions and conditions.for_queries(part))
                 found = self._search_rows(shard, first - start, part.stop - start, packed, k + 1, **run)
-                found = without_own_ids(found, own[part], k)
-                scores[part, : found.ids.shape[1]], ids[part, : found.ids.shape[1]] = found
+                copy_neighbors(found, own[part], SearchResult(scores[part], ids[part]))
         return trimmed(scores, ids)
 
     def count(self, where: Where = None) -> int:
