@@ -133,6 +133,14 @@ SS_SHARED QueryTerms rounded_query_terms(Metric metric, double square, double mo
   return terms;
 }
 
+// Where the tensor cores cut a row's elements off instead, each keeps a share of between 1 - 2^-10 and 1. Times
+// 1 + 2^-11, that too is within 2^-11 of 1, but for a 2^-21 which the slack's factor 1.01 covers.
+SS_SHARED RowTerms truncated_row_terms(Metric metric, float square) {
+  RowTerms terms = float_row_terms(metric, square);
+  terms.step *= 1 + 0x1p-11f;
+  return terms;
+}
+
 // The score that a float32 scan with no trust estimates, or NaN where that would fall short of float32's accuracy.
 SS_SHARED float estimated_score(Metric metric, float upper, const QueryTerms& q, const RowTerms& row) {
   if (q.kind != QueryTerms::bounded || row.constant != 0) return NAN;

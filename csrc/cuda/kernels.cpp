@@ -23,10 +23,11 @@ std::string mma_obstacle(bool) {
 
 }  // namespace
 
-ScanFunction rounded_scan(Call& call) {
-  std::optional<bool>& has = call.workspace.has_tensor_cores;
-  if (!has) has = has_mma();
-  return *has ? tf32_scan : nullptr;
+RoundedScan rounded_scan(Call& call, const Rows& vectors, bool picked) {
+  std::optional<ScanFunction>& best = call.workspace.rounded_scan;
+  if (!best) best = has_tf32_wgmma() ? tf32_wgmma_scan : has_mma() ? tf32_scan : nullptr;
+  if (*best == tf32_wgmma_scan && !picked && suits_tf32_wgmma(vectors)) return {tf32_wgmma_scan, 1350, 128};
+  return {*best ? tf32_scan : nullptr, 540, 32};
 }
 
 const std::vector<Kernel>& kernels() {

@@ -108,27 +108,38 @@ SS_DEVICE void wgmma_wait() {
 SS_DEVICE void pin(int (&sums)[128]) {
   SS_UNROLL for (int i = 0; i < 128; ++i) asm volatile("" : "+r"(sums[i])::"memory");
 }
+SS_DEVICE void pin(float (&sums)[128]) {
+  SS_UNROLL for (int i = 0; i < 128; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
 
-#define SS_SUMS4(i) "+r"(sums[i]), "+r"(sums[i + 1]), "+r"(sums[i + 2]), "+r"(sums[i + 3])
-#define SS_SUMS16(i) SS_SUMS4(i), SS_SUMS4(i + 4), SS_SUMS4(i + 8), SS_SUMS4(i + 12)
-#define SS_SUMS64(i) SS_SUMS16(i), SS_SUMS16(i + 16), SS_SUMS16(i + 32), SS_SUMS16(i + 48)
+#define SS_SUMS4(kind, i) kind(sums[i]), kind(sums[i + 1]), kind(sums[i + 2]), kind(sums[i + 3])
+#define SS_SUMS16(kind, i) SS_SUMS4(kind, i), SS_SUMS4(kind, i + 4), SS_SUMS4(kind, i + 8), SS_SUMS4(kind, i + 12)
+#define SS_SUMS64(kind, i) SS_SUMS16(kind, i), SS_SUMS16(kind, i + 16), SS_SUMS16(kind, i + 32), SS_SUMS16(kind, i + 48)
+#define SS_WGMMA(shape, kind, scales)                                                                     \
+  asm volatile(                                                                                           \
+      "{ .reg .pred accumulate; setp.ne.b32 accumulate, %130, 0;\n"                                       \
+      "wgmma.mma_async.sync.aligned." shape                                                               \
+      " {"                                                                                                \
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "                            \
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "                  \
+      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "                  \
+      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, "                  \
+      "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, "                  \
+      "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, "                  \
+      "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, "      \
+      "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127}, " \
+      "%128, %129, accumulate" scales "; }"                                                               \
+      : SS_SUMS64(kind, 0), SS_SUMS64(kind, 64)                                                           \
+      : "l"(a), "l"(b), "r"(int(accumulate)))
 
 // 64 x 256 sums (+)= 64 x 32 bytes times 32 x 256 bytes, spread over a warpgroup.
 SS_DEVICE void wgmma(int (&sums)[128], uint64_t a, uint64_t b, bool accumulate) {
-  asm volatile(
-      "{ .reg .pred accumulate; setp.ne.b32 accumulate, %130, 0;\n"
-      "wgmma.mma_async.sync.aligned.m64n256k32.s32.s8.s8 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
-      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
-      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, "
-      "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, "
-      "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, "
-      "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, "
-      "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127}, "
-      "%128, %129, accumulate; }"
-      : SS_SUMS64(0), SS_SUMS64(64)
-      : "l"(a), "l"(b), "r"(int(accumulate)));
+  SS_WGMMA("m64n256k32.s32.s8.s8", "+r", "");
+}
+
+// The same where the bytes are those of floats. It cuts off their low 13 bits.
+SS_DEVICE void wgmma(float (&sums)[128], uint64_t a, uint64_t b, bool accumulate) {
+  SS_WGMMA("m64n256k8.f32.tf32.tf32", "+f", ", 1, 1");
 }
 
 }  // namespace simsearch::gpu::ptx

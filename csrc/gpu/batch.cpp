@@ -58,10 +58,11 @@ BatchShape shape_batches(const Search& search, Goal goal, int64_t k, int64_t wan
   return shape;
 }
 
-Batch place_batch(const Search& search, const BatchShape& shape, int queries) {
+Batch place_batch(const Search& search, const BatchShape& shape, int queries, Way way) {
   Batch batch{};
   batch.metric = search.corpus.metric;
   batch.goal = shape.goal;
+  batch.way = way;
   batch.count = queries;
   batch.dim = search.corpus.dim;
   batch.pitch = code_pitch(batch.dim);

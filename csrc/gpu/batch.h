@@ -17,7 +17,7 @@ struct BatchShape {
 // As many queries as fit with about `wanted` candidates each, and room for a tile at least. A part has `rows`.
 BatchShape shape_batches(const Search& search, Goal goal, int64_t k, int64_t wanted, int64_t rows);
 
-Batch place_batch(const Search& search, const BatchShape& shape, int queries);
+Batch place_batch(const Search& search, const BatchShape& shape, int queries, Way way);
 
 // The queries of one batch: `count` of `rows`, which a kernel can read, and which begin at the search's query `first`.
 struct BatchQueries {

@@ -14,7 +14,7 @@ constexpr uint32_t kRoom = 2048, kCrowdedRoom = 384;
 // Whether there are so many queries, with so little each, that a wave should have one and little shared memory.
 inline bool is_crowded(const Call& call, const Batch& batch) {
   // The exact scan leaves every pair of a first stage, unless k is small beside a tile.
-  const uint32_t little = batch.exact && batch.k > 16 ? kCrowdedRoom : 4096;
+  const uint32_t little = batch.way == Way::exact && batch.k > 16 ? kCrowdedRoom : 4096;
   return is_large(call.workspace.info, batch.count) && batch.capacity <= little && batch.k <= 256 && !batch.groups.keys;
 }
 

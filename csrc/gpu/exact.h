@@ -38,7 +38,14 @@ struct ExactTerms {
     return {usable ? scale : double(NAN), metric == Metric::l2 ? square.sum : length * scale, square.signs < 0,
             skipped};
   }
+  // The same from what `prepare_queries` has worked out.
+  static SS_DEVICE ExactTerms of(Metric metric, const QueryState& query) {
+    if (metric == Metric::cosine) return {query.scale, double(query.square != 0), query.has_minus, false};
+    return {1, metric == Metric::l2 ? query.square : query.terms.norm, query.has_minus, false};
+  }
 };
+
+SS_DEVICE bool is_left_out(const ExactTerms& row) { return row.skipped; }
 
 // What a pair must reach.
 struct Bar {

@@ -28,7 +28,6 @@ struct ExactOperands : FloatOperands<Reader> {
     return Terms::of(batch.metric, square, wanted && is_usable(segment.vectors, segment.vector(row), square.sum),
                      !wanted);
   }
-  static SS_DEVICE bool is_left_out(const Terms& terms) { return terms.skipped; }
 
   template <int kQueries, int kRows, int, class Query, class Row, class TermsOf, class Sum>
   static SS_DEVICE void select(const Batch& batch, const Segment& segment, Query query, Row row, TermsOf terms,
@@ -40,9 +39,7 @@ struct ExactOperands : FloatOperands<Reader> {
       if (query(i) >= batch.count) continue;
       const QueryState& state = batch.states[query(i)];
       if (state.overflow || !is_finite(state.square)) continue;
-      const ExactTerms q{batch.metric == Metric::cosine ? state.scale : 1,
-                         batch.metric == Metric::dot ? state.terms.norm : state.square != 0, state.has_minus, false};
-      const Estimate<kL2> estimate(sum(i, 0), q, terms(0), reordering_slack(batch.dim));
+      const Estimate<kL2> estimate(sum(i, 0), Terms::of(batch.metric, state), terms(0), reordering_slack(batch.dim));
       const bool stays = !terms(0).skipped && estimate.may_reach(step_down(state.threshold));
       if (!ballot(stays)) continue;
       lines[i].keys[0] = stays ? estimate.key() : 0;

@@ -47,8 +47,14 @@ struct Kernel {
 
 const std::vector<Kernel>& kernels();
 
-// The back end's scan of rounded vectors, or null if it has none for this device.
-ScanFunction rounded_scan(Call& call);
+struct RoundedScan {
+  ScanFunction run;  // null if the back end has none for this device
+  double rate;       // multiply-adds a nanosecond for each multiprocessor
+  int queries;       // that it multiplies at least
+};
+
+// The quickest for all of these vectors, or for some that are `picked`.
+RoundedScan rounded_scan(Call& call, const Rows& vectors, bool picked);
 
 // What every kernel falls back on where no bound prunes. Only for the best k.
 void exact_scan(const ScanWork& work);

@@ -6,6 +6,8 @@
 
 namespace simsearch::gpu {
 
+SS_DEVICE bool is_left_out(const RowTerms& row) { return row.constant == -kInfinity; }
+
 template <class Reader>
 struct FloatOperands {
   using Stored = float;  // as it is loaded
@@ -56,7 +58,6 @@ struct FloatOperands {
     return square == 0 && is_zero(segment.vectors, segment.vector(row)) ? zero_row_terms()
                                                                         : float_row_terms(batch.metric, square);
   }
-  static SS_DEVICE bool is_left_out(const RowTerms& terms) { return terms.constant == -kInfinity; }
   template <int kQueries, int kRows, int kSharers, class... Accessors>
   static SS_DEVICE void select(const Batch& batch, const Segment&, Accessors... accessors) {
     select_floats<kQueries, kRows, kSharers>(batch, accessors...);
@@ -93,7 +94,6 @@ struct CodeOperands {
   }
   static SS_DEVICE RowTerms stored_terms(const Segment& segment, int row) { return segment.sketch_terms(row); }
   static SS_DEVICE RowTerms terms(const Batch&, const Segment&, int, const RowTerms& stored, float) { return stored; }
-  static SS_DEVICE bool is_left_out(const RowTerms& terms) { return terms.constant == -kInfinity; }
   template <int kQueries, int kRows, int kSharers, class... Accessors>
   static SS_DEVICE void select(const Batch& batch, const Segment&, Accessors... accessors) {
     gpu::select<kQueries, kRows, kSharers>(batch, accessors...);

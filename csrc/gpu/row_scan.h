@@ -104,7 +104,7 @@ __global__ void __launch_bounds__(kBlock) row_scan_kernel(Chain chain, Batch bat
   });
   // One query's scan has no registers to spare for sharing its rare atomics.
   constexpr int kSharers = kQueries > 1 || Operands::kSelectsByWave ? kWave - 1 : 0;
-  const bool holds = !Operands::is_left_out(own.terms);
+  const bool holds = !is_left_out(own.terms);
   if (kSharers ? !ballot(holds) : !holds) return;
   Operands::template select<kQueries, 1, kSharers>(
       batch, segment, [&](int i) { return own.first_query + i; }, [&](int) { return own.row; },

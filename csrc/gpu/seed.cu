@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(kBlock) seed_kernel(Chain chain, Batch batch, 
   SS_UNROLL for (int i = 0; i < kQueries; ++i) {
     const float upper = upper_bound(float(own.products[i]), terms.factors[i], own.terms);
     const bool passes =
-        own.terms.constant != -kInfinity && batch.own_admits(lesser(own.first_query + i, batch.count - 1), own.row);
+        !is_left_out(own.terms) && batch.own_admits(lesser(own.first_query + i, batch.count - 1), own.row);
     const uint64_t leader = lane_largest(passes ? uint64_t(key_of(upper)) << 32 | own.row : 0);
     if (lane() == 0) leaders[i][wave] = leader;
   }

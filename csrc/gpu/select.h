@@ -89,11 +89,14 @@ SS_DEVICE void select(const Batch& batch, Query query, Row row, Terms terms, Pro
   append<kRows, kSharers>(batch, survivors, query, row, [&](int i, int j) { return upper[i][j]; });
 }
 
-// The same for products that may be NaN, even in a row that is left out.
+// A product of floats may be NaN, even in a row that is left out.
+SS_DEVICE float finite_product(float product, const RowTerms& row) { return row.constant == 0 ? product : 0.0f; }
+
+// `select` for such products.
 template <int kQueries, int kRows, int kSharers = 0, class Query, class Row, class Terms, class Product>
 SS_DEVICE void select_finite(const Batch& batch, Query query, Row row, Terms terms, Product product) {
   select<kQueries, kRows, kSharers>(batch, query, row, terms,
-                                    [&](int i, int j) { return terms(j).constant == 0 ? product(i, j) : 0.0f; });
+                                    [&](int i, int j) { return finite_product(product(i, j), terms(j)); });
 }
 
 // The same for a float32 scan, which also serves `similarity`.

@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(kBlock) start_kernel(Chain chain, Batch batch)
 // A query has a block, or among many a wave. At most one wave does most of its work.
 template <bool kByBlock>
 __global__ void __launch_bounds__(kBlock) prepare_kernel(Chain chain, Batch batch, Rows queries, const uint32_t* picks,
-                                                         Way way, const float* centre, float threshold, Trust trust) {
+                                                         const float* centre, float threshold, Trust trust) {
   chain.wait();
   constexpr int threads = kByBlock ? kBlock : kWave;
   const int thread = threadIdx.x % threads, dim = int(batch.dim);
@@ -120,7 +120,7 @@ __global__ void __launch_bounds__(kBlock) prepare_kernel(Chain chain, Batch batc
   const auto value = [&](int j) { return signs |= bit_cast<int>(values[j]), values[j]; };
   const double square = canonical_sums(Metric::dot, dim, value, value).square;
   const double scale = query_scale(batch.metric, square);
-  if (way != Way::exact) {
+  if (batch.way != Way::exact) {
     SS_UNROLL_BY(4) for (int j = thread; j < batch.pitch; j += threads) scaled[j] = float(values[j] * scale);
     sync();
   }
@@ -128,9 +128,9 @@ __global__ void __launch_bounds__(kBlock) prepare_kernel(Chain chain, Batch batc
 
   const bool has_minus = ballot(signs < 0);
   QueryTerms terms;
-  if (way == Way::exact) {
+  if (batch.way == Way::exact) {
     terms = {{}, QueryTerms::unbounded, sqrt(square)};
-  } else if (way == Way::rounded) {
+  } else if (batch.way == Way::rounded) {
     double moved = 0;
     SS_UNROLL_BY(4) for (int j = thread; j < dim; j += kWave) {
       const float exact = scaled[j], error = exact - (scaled[j] = rounded(exact));
@@ -138,7 +138,7 @@ __global__ void __launch_bounds__(kBlock) prepare_kernel(Chain chain, Batch batc
     }
     moved = lane_sum(moved);
     terms = rounded_query_terms(batch.metric, square, moved > 0 ? sqrt(moved / square) / scale : 0, dim, trust);
-  } else if (way == Way::sketch) {
+  } else if (batch.way == Way::sketch) {
     const auto chunks_of = [](const float* x) {
       return [x](int c) { return reinterpret_cast<const Four<float>*>(x)[c]; };
     };
@@ -162,13 +162,13 @@ __global__ void __launch_bounds__(kBlock) prepare_kernel(Chain chain, Batch batc
 
 }  // namespace
 
-void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const uint32_t* picks, Way way,
-                     const float* centre, float threshold, Trust trust) {
+void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const uint32_t* picks, const float* centre,
+                     float threshold, Trust trust) {
   Trace trace("prepare");
   const DeviceInfo& card = call.workspace.info;
   const auto prepare = [&](auto kernel, int threads_each) {
-    launch_chained(call, kernel, ceil_div(batch.count, kBlock / threads_each), kBlock, 0, batch, queries, picks, way,
-                   centre, threshold, trust);
+    launch_chained(call, kernel, ceil_div(batch.count, kBlock / threads_each), kBlock, 0, batch, queries, picks, centre,
+                   threshold, trust);
   };
   if (batch.in_place) return launch_chained(call, start_kernel, ceil_div(batch.count, kBlock), kBlock, 0, batch);
   is_large(card, batch.count) ? prepare(prepare_kernel<false>, card.wave) : prepare(prepare_kernel<true>, kBlock);

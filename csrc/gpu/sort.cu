@@ -2,6 +2,7 @@
 // take longer: runs in shared memory, which are then merged in pairs.
 #include "candidates.h"
 #include "chain.h"
+#include "stages.h"
 #include "steps.h"
 
 namespace simsearch::gpu {
@@ -174,10 +175,11 @@ void sort_best(Call& call, const Batch& batch, const Segment& segment, const Ans
 
 bool sort_candidates(Call& call, const Batch& batch, const Segment& segment, const Answers& answers) {
   const int64_t rows = segment.count;
-  if (!batch.exact || batch.merged || batch.groups.keys || batch.capacity < rows || batch.k > rows) return false;
+  if (batch.way != Way::exact || batch.merged || batch.groups.keys || batch.capacity < rows || batch.k > rows)
+    return false;
   // Few queries leave the card idle while a block of each selects.
   const bool few = batch.count <= call.workspace.info.multiprocessors;
-  if (rows > (few ? greater<int64_t>(4 * batch.k, kOwn * kRunThreads) : 2 * batch.k)) return false;
+  if (few ? rows > kOwn * kRunThreads && !wants_most(batch.k, rows) : rows > 2 * batch.k) return false;
   return sort(call, batch, segment, {true, uint32_t(rows)}, answers), true;
 }
 

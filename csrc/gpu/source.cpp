@@ -11,6 +11,13 @@ constexpr int64_t kMaxStreamedBytes = 64 << 20;  // enough to hide a part's laun
 
 }  // namespace
 
+// A scan for many queries multiplies whole tiles. One for few skips rows by itself, so a list saves it only the visits
+// to empty tiles, and listing a row takes the host as long as several of those.
+bool is_narrow(const Search& search) {
+  const int64_t spacing = search.queries.rows.count > 4 ? 4 : 8 * kTileRows;
+  return search.filter.mask && !search.own && search.filter.passing * spacing <= search.corpus.count;
+}
+
 Source::Source(const Search& search)
     : call_(search.call),
       corpus_(search.corpus),
@@ -18,11 +25,8 @@ Source::Source(const Search& search)
       resident_(search.resident.segment),
       centre_(search.resident.centre),
       own_(search.own),
-      by_slot_(search.own || search.groups) {  // the device looks both up by slot
-  // A scan for few queries skips rows by itself. One for many multiplies whole tiles, so few rows are gathered first.
-  const bool listable = filter_.passing * int64_t(sizeof(uint32_t)) <= corpus_.count;
-  narrow_ = listable && search.queries.rows.count > 4 && !own_;
-}
+      by_slot_(search.own || search.groups),  // the device looks both up by slot
+      narrow_(is_narrow(search)) {}
 
 const float* Source::centre() {
   if (centre_) return centre_;

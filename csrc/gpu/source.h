@@ -12,6 +12,9 @@ struct Part {
   bool last = false;
 };
 
+// Whether so few rows pass that those on the device are picked from a list, and not scanned under a mask.
+bool is_narrow(const Search& search);
+
 class Source {
  public:
   // The vectors are the resident ones, which a mirror or the caller's array provides, or else the host corpus's.

@@ -76,8 +76,9 @@ int tiles_for_best(const Batch& batch, const Part& part, int tiles_left, double 
   const double rows = has_threshold ? later_rows(batch, seen, left) : first_rows(batch, part, fitting);
   const int tiles = int(std::clamp(std::ceil(rows / per_tile), 1.0, double(tiles_left)));
   // No stage for a small remainder, nor for a threshold that would drop little.
-  const bool takes_all = has_threshold ? 4 * tiles > 3 * tiles_left
-                                       : fitting + per_tile > left && (2 * tiles > tiles_left || 4 * batch.k > left);
+  const bool takes_all = has_threshold
+                             ? 4 * tiles > 3 * tiles_left
+                             : fitting + per_tile > left && (2 * tiles > tiles_left || wants_most(batch.k, left));
   return takes_all ? tiles_left : tiles;
 }
 

@@ -16,6 +16,9 @@ inline double row_time(double bytes, int queries) { return bytes * greater(1.0, 
 // The kernels of larger batches fill the card, and lose more than they gain by blocks that start early (chain.h).
 constexpr int kMostChainedQueries = 256;
 
+// Whether a threshold would drop too few of these rows to be worth a stage.
+inline bool wants_most(int64_t k, double rows) { return 4.0 * k >= rows; }
+
 // Of a first stage, for a small k. Few queries get more, since they cost only launches.
 double usual_first_rows(int queries);
 

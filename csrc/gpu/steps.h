@@ -11,8 +11,8 @@ namespace simsearch::gpu {
 
 // Reads the queries (`picks` chooses among them), and readies them for a scan. Only that of the sketch has a `centre`.
 // `threshold` is the merit they start with.
-void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const uint32_t* picks, Way way,
-                     const float* centre, float threshold, Trust trust);
+void prepare_queries(Call& call, const Batch& batch, const Rows& queries, const uint32_t* picks, const float* centre,
+                     float threshold, Trust trust);
 
 // `centre` is padded with zeros to code_pitch(dim). A row that is not usable always survives, and lowers *bad_row to
 // its id where that is given.

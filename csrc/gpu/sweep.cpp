@@ -13,15 +13,13 @@ Sweep::Sweep(const Search& search, Source& source, const BatchShape& shape, cons
              float threshold)
     : search(search),
       call(search.call),
-      batch(place_batch(search, shape, queries.count)),
-      way(way),
+      batch(place_batch(search, shape, queries.count, way)),
       head_use(call, batch, scans_sketch() && !queries.picks ? search.resident.head : nullptr),
       source_(source) {
   call.chained = batch.count <= kMostChainedQueries;
-  batch.exact = way == Way::exact;
   const Rows& given = queries.rows;
   // Beside few rows, reading the queries once more would double the exact scan's time.
-  batch.in_place = batch.exact && is_large(call.workspace.info, batch.count) && search.queries.on_device &&
+  batch.in_place = way == Way::exact && is_large(call.workspace.info, batch.count) && search.queries.on_device &&
                    !queries.picks && given.type == Type::f32 && given.dense();
   if (batch.in_place) {
     batch.values = const_cast<float*>(reinterpret_cast<const float*>(given.data));
@@ -29,7 +27,7 @@ Sweep::Sweep(const Search& search, Source& source, const BatchShape& shape, cons
   }
   Trust trust = search.corpus.trust;
   if (batch.goal == Goal::matrix) trust.all = 0;
-  prepare_queries(call, batch, queries.rows, queries.picks, way, scans_sketch() ? source.centre() : nullptr, threshold,
+  prepare_queries(call, batch, queries.rows, queries.picks, scans_sketch() ? source.centre() : nullptr, threshold,
                   trust);
   if (search.own) make_own_masks(search, queries, batch);
 }
@@ -76,18 +74,18 @@ int Sweep::seed(const Part& part) {
   return stage.tiles * kTileRows;
 }
 
-ScanFunction Sweep::scan_of_way() const {
-  if (way == Way::sketch) return search.kernel.sketch;
-  if (way == Way::rounded) return rounded_scan(call);
-  return way == Way::floats ? search.kernel.floats : exact_scan;
+ScanFunction Sweep::scan_of_way(const Segment& segment) const {
+  if (batch.way == Way::sketch) return search.kernel.sketch;
+  if (batch.way == Way::rounded) return rounded_scan(call, segment.vectors, segment.picks).run;
+  return batch.way == Way::floats ? search.kernel.floats : exact_scan;
 }
 
 // In launches short enough to interrupt.
 void Sweep::scan(const Segment& segment, Stage stage, bool by_head) {
   Trace trace("scan");
   const Kernel& kernel = search.kernel;
-  const double rate = way == Way::exact                  ? 100.0 / greater(2, call.workspace.info.float64_ratio)
-                      : way == Way::rounded              ? 300
+  const double rate = batch.way == Way::exact            ? 100.0 / greater(2, call.workspace.info.float64_ratio)
+                      : batch.way == Way::rounded        ? 300
                       : scans_sketch() || !kernel.sketch ? kernel.rate
                                                          : 100;
   const double per_tile = scan_nanoseconds(call, batch, rate, 1);
@@ -95,7 +93,7 @@ void Sweep::scan(const Segment& segment, Stage stage, bool by_head) {
   for (int done = 0; done < stage.tiles; done += at_once) {
     const Stage piece{stage.begin + done, lesser(at_once, stage.tiles - done), stage.all_tiles, stage.stride};
     if (!by_head) {
-      scan_of_way()({call, batch, segment, piece});
+      scan_of_way(segment)({call, batch, segment, piece});
     } else if (head_use.is_coarse()) {
       coarse_scan(call, batch, segment, head(), piece);
     } else {

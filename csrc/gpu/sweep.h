@@ -41,12 +41,11 @@ class Sweep {
   const Search& search;
   Call& call;
   Batch batch;
-  const Way way;
   HeadUse head_use;
 
  private:
-  bool scans_sketch() const { return way == Way::sketch; }
-  ScanFunction scan_of_way() const;
+  bool scans_sketch() const { return batch.way == Way::sketch; }
+  ScanFunction scan_of_way(const Segment& segment) const;
   void scan(const Segment& segment, Stage stage, bool by_head);
   // Projects the queries on it, the first time.
   const DeviceHead& head();

@@ -54,11 +54,11 @@ template <class Shape, int kLines, bool kOfFloats>
 class SideLoader {
  public:
   static constexpr int kMembers = Shape::kMembers, kAhead = Shape::kAhead;
-  static constexpr int kAtOnce = Shape::kThreads / kMembers, kPasses = (kLines + kAtOnce - 1) / kAtOnce;
+  static constexpr int kAtOnce = Shape::kThreads / kMembers, kPasses = kLines / kAtOnce;
+  static_assert(kLines % kAtOnce == 0);
 
   static SS_DEVICE int member() { return threadIdx.x % kMembers; }
   static SS_DEVICE int line(int pass) { return pass * kAtOnce + threadIdx.x / kMembers; }
-  static SS_DEVICE bool loads() { return kLines >= kAtOnce || line(0) < kLines; }
 
   // start(i) is where line i begins.
   template <class Start>
@@ -73,7 +73,6 @@ class SideLoader {
   // Of the slices from element `first` on. Types of up to 32 bits stay as they are, since converting would wait for
   // them.
   SS_DEVICE void fetch(int first) {
-    if (!loads()) return;
     const auto element = [&](int slot, int w) {
       return lesser(first + 4 * (slot * kMembers + member()) + w, int(rows_.dim) - 1);
     };
@@ -102,7 +101,6 @@ class SideLoader {
   // What was fetched, of lines that had `left` more elements.
   template <class Slice>
   SS_DEVICE void put(int left, Slice (&slices)[kAhead]) {
-    if (!loads()) return;
     const auto change = [&](auto to) {
       SS_UNROLL for (int i = 0; i < 4 * kPasses * kAhead; ++i) {
         const int slot = i / 4 / kPasses;

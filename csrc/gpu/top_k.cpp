@@ -38,9 +38,10 @@ class TopKSearch {
     // Only then is each stage a fair sample, and is it known that k rows pass.
     const bool guesses =
         source_.is_one_part(way == Way::sketch) && !search_.kernel.adjacent_tiles && !search_.own && !search_.groups;
-    const int64_t wanted = 4 * out_.k >= rows ? rows
-                                              : wanted_candidates(out_.k, search_.corpus.dim, way, bool(search_.groups),
-                                                                  guesses, source_.streams(way == Way::sketch));
+    const int64_t wanted = wants_most(out_.k, rows)
+                               ? rows
+                               : wanted_candidates(out_.k, search_.corpus.dim, way, bool(search_.groups), guesses,
+                                                   source_.streams(way == Way::sketch));
     shape_ = shape_batches(search_, Goal::best, out_.k, wanted, rows);
     const bool cramped = shape_.capacity < lesser(wanted, rows);
     return {way, cramped, guesses && !cramped};

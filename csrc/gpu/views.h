@@ -109,6 +109,7 @@ enum class Goal : int {
 struct Batch {
   Metric metric;
   Goal goal;
+  Way way;  // with the exact one, every candidate comes with its merit
   int count;
   int64_t dim, pitch;  // of each of the next three, in elements, padded with zeros
   float *values, *scaled;
@@ -135,7 +136,6 @@ struct Batch {
   int64_t rank;  // how many hits are kept: k, or fewer while the thresholds are guesses
   Hit *best, *next_best;
   bool merged;  // whether `best` may have any. Until then `next_best` follows it in memory
-  bool exact;   // whether every candidate comes with its merit
 
   // Where queries have filters of their own: a mask for each, and the bit that stands for the segment's row 0.
   const uint32_t* const* own;

@@ -13,7 +13,12 @@ constexpr double kDoubt = 1.5;  // so much dearer is a way that may not prune ei
 class Costs {
  public:
   Costs(const Search& search, int queries, int64_t k)
-      : search_(search), queries_(queries), k_(k), dim_(search.corpus.dim), rows_(search.filter.passing) {
+      : search_(search),
+        rounded_(rounded_scan(search.call, search.resident.segment.vectors, is_narrow(search))),
+        queries_(queries),
+        k_(k),
+        dim_(search.corpus.dim),
+        rows_(search.filter.passing) {
     const DeviceInfo& card = search.call.workspace.info;
     const Rows& vectors = search.resident.segment.vectors;
     scale_ = 132.0 / card.multiprocessors;
@@ -37,7 +42,7 @@ class Costs {
   double sending() const { return search_.resident.segment.vectors.data ? 0 : rows_ * row_bytes_ / 55; }
 
   double total(Way way) const {
-    if (way == Way::rounded && !rounded_scan(search_.call)) return kInfinity;
+    if (way == Way::rounded && !rounded_.run) return kInfinity;
     // With no threshold, every row of the first stage is a candidate, unless a seed or a sample gives one.
     const double first = lesser(rows_, greater(16 * k_, usual_first_rows(queries_)));
     const double staging = queries_ * first * selecting_ + 12e3 * std::log(rows_ / first);
@@ -69,22 +74,30 @@ class Costs {
           queries_ * greater(rows_, 256.0) * (0.0005 + dim_ * 1.4e-6 * 2000 / search_.kernel.rate);
       return coding + 12 * dim_ + scale_ * greater(rows_ * dim_ / 2700, multiplying);
     }
-    const double tiled_pairs = round_up(queries_, 32) * greater(rows_, way == Way::rounded ? 128.0 : 32.0);
-    if (way == Way::rounded)
-      return 120 * dim_ + scale_ * greater(1.15 * reading, tiled_pairs * (0.003 + dim_ * 1.4e-5));
+    if (way == Way::rounded) {
+      const double pairs = round_up(queries_, rounded_.queries) * greater(rows_, 128.0), element = 1 / rounded_.rate;
+      return 65e3 * dim_ * element + scale_ * greater(1.15 * reading, pairs * (dim_ + 215) * element / 132);
+    }
+    const double tiled_pairs = round_up(queries_, 32) * greater(rows_, 32.0);
     if (way == Way::exact && !by_rows_) {
       const double element = tensor_float64_ ? 5.2e-5 : float64_ * 1e-4;
       const double in_tiles = scale_ * greater(1.2 * reading, tiled_pairs * (0.0023 + dim_ * element));
       return 18 * dim_ + in_tiles + lesser(in_tiles, 15 * dim_);
     }
-    const double exact_element = float64_ * (search_.corpus.metric == Metric::l2 ? 1.45e-4 : 1e-4);
-    const double element = way == Way::exact ? exact_element : 4.5e-5;
-    if (by_rows_) return 8 * dim_ + scale_ * greater(reading, queries_ * rows_ * (0.07 + 3 * dim_ * element));
-    const double in_tiles = scale_ * greater(1.5 * reading, tiled_pairs * (0.003 + dim_ * element));
+    constexpr double kElement = 4.5e-5;
+    if (by_rows_) {
+      const double exact_element = float64_ * (search_.corpus.metric == Metric::l2 ? 1.45e-4 : 1e-4);
+      const double element = way == Way::exact ? exact_element : kElement;
+      // Few of the exact scan's blocks run at once, so even those that a mask leaves empty take time.
+      const double visiting = way == Way::exact && !is_narrow(search_) ? 0.025 * (search_.corpus.count - rows_) : 0;
+      return 8 * dim_ + scale_ * (visiting + greater(reading, queries_ * rows_ * (0.07 + 3 * dim_ * element)));
+    }
+    const double in_tiles = scale_ * greater(1.5 * reading, tiled_pairs * (0.003 + dim_ * kElement));
     return 20 * dim_ + in_tiles + lesser(in_tiles, 70 * dim_);  // small tiles are slower, and large ones late
   }
 
   const Search& search_;
+  const RoundedScan rounded_;
   int queries_;
   double k_, dim_, rows_, scale_, float64_, row_bytes_, scattered_, selecting_;
   bool tensor_float64_;

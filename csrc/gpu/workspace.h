@@ -46,9 +46,10 @@ struct Workspace {
   int next_staging = 0;
   bool in_use = false;
 
-  std::shared_ptr<void> library;       // a vendor library's handle
-  ScanFunction matrix_scan = nullptr;  // the best that this device has, once it has been looked up
-  std::optional<bool> has_tensor_cores;
+  std::shared_ptr<void> library;  // a vendor library's handle
+  // The best of each kind that this device has, once it has been looked up.
+  ScanFunction matrix_scan = nullptr;
+  std::optional<ScanFunction> rounded_scan;
   std::optional<bool> chains;  // see chain.h
 };
 

@@ -8,7 +8,7 @@ void converted_scan(const ScanWork& work) { work.batch.dim <= 16 ? naive_scan(wo
 
 }  // namespace
 
-ScanFunction rounded_scan(Call&) { return nullptr; }
+RoundedScan rounded_scan(Call&, const Rows&, bool) { return {}; }
 
 const std::vector<Kernel>& kernels() {
   static const std::vector<Kernel> table{

@@ -79,14 +79,15 @@ def test_the_suite_fails_when_the_sketch_bound_is_halved(kernel, monkeypatch):
         check_bound(kernel, "cosine", *worst_case(), ranks=24)
 
 
-def test_the_rounded_bound_holds_where_it_is_nearly_reached(kernel, monkeypatch):
-    """Every value loses nearly half of its eleventh bit, and the query loses nothing."""
-    corpus = np.float32([[sign * (1 + share * 2**-11)] * 64 for sign in (1, -1) for share in (0.9, 0.98)])
-    check_bound(kernel, "dot", np.ones((1, 64), np.float32), corpus, ranks=4)
+@pytest.mark.parametrize("dim", [63, 64])  # on Hopper, the first is rounded and the second cut off
+def test_the_rounded_bound_holds_where_it_is_nearly_reached(kernel, dim, monkeypatch):
+    """Every value loses nothing, or nearly half or all of its eleventh bit, and the query loses nothing."""
+    corpus = np.float32([[sign * (1 + share * 2**-11)] * dim for sign in (1, -1) for share in (0, 0.9, 0.98, 1.98)])
+    check_bound(kernel, "dot", np.ones((1, dim), np.float32), corpus, ranks=8)
     monkeypatch.setattr(interface, "TRUST", (0.8, 1, 1))
     if "tf32" in kernel:
         with pytest.raises(AssertionError):
-            check_bound(kernel, "dot", np.ones((1, 64), np.float32), corpus, ranks=4)
+            check_bound(kernel, "dot", np.ones((1, dim), np.float32), corpus, ranks=8)
 
 
 def test_top_k_loses_neighbours_when_the_bound_is_too_tight(device, monkeypatch):

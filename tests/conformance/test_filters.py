@@ -151,6 +151,15 @@ def test_similarity_by_other_metrics(kernel, metric, kind):
     assert (np.abs(matrix - exact) <= 1e-5 * scale).all()
 
 
+@pytest.mark.parametrize("queries", [1, 3])
+def test_few_queries_under_a_filter_that_passes_almost_nothing(kernel, queries):
+    (q, x), allowed = draw("gaussian", queries, 8300, 8), np.array([2, 3, 4100, 8299])
+    index, alone = (Index(x[rows], ids=rows, attributes={"pair": rows // 2}) for rows in (np.arange(len(x)), allowed))
+    for options in ({}, {"group_by": "pair"}):
+        same_bits(index.search(q, 3, allow=allowed, kernel=kernel, **options), alone.search(q, 3, **options))
+    same_bits(index.range_search(q, -0.2, allow=allowed, kernel=kernel), alone.range_search(q, -0.2))
+
+
 def test_neighbors_among_the_rows_that_pass(device, monkeypatch):
     monkeypatch.setattr("simsearch._reading._NEIGHBOR_VALUES", 100)  # several batches
     x, tenants = gaussian(40, 8), np.arange(40) ** 2 // 150

@@ -66,7 +66,8 @@ for dim, dtype, metric in [(36, np.float32, "cosine"), (132, np.float16, "l2"), 
 # Enough tiles that each persistent block takes several, and enough slices that its ring wraps.
 x = random.standard_normal((110_000, 272), dtype=np.float32)
 for q, rows in [(x[:130], x[:40_000]), (x[:6], x)]:
-    check(simsearch.topk(q, cupy.asarray(rows), 3, kernel="cuda-int8"), simsearch.topk(q, rows, 3, device="cpu"))
+    for kernel in {"cuda-int8", "cuda-tf32"}.intersection(kernels):
+        check(simsearch.topk(q, cupy.asarray(rows), 3, kernel=kernel), simsearch.topk(q, rows, 3, device="cpu"))
 
 # The exact scan in each of its shapes, a wave for each of very many queries, a guess, the long sort and zero queries.
 for queries, rows, dim, k in [

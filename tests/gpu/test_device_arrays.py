@@ -58,6 +58,23 @@ def test_masks_and_small_budgets(torch, name, passing):
             same_bits(simsearch.topk(q, corpus, mask=torch.tensor(mask, device="cuda"), kernel=name), expected)
 
 
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(("queries", "dim", "pitch"), [(9, 4, 4), (130, 36, 40), (300, 132, 136), (70, 36, 0)])
+def test_the_rounded_scan_reads_rows_in_place(torch, metric, queries, dim, pitch):
+    """Over more tiles than the card runs at once, and never into the gaps between rows."""
+    if "cuda-tf32" not in kernels():
+        pytest.skip("this GPU has no tensor cores")
+    q, x = draw("gaussian", queries, 70_001, dim)
+    x[::7], x[3::1000], x[5::1000], x[6::1000] = -0.0, 1e-30 * q[0], 1e30 * q[1], 1e-42 * q[2]
+    wide = torch.full((len(x), pitch or dim), np.nan, device="cuda")
+    wide[:, :dim] = torch.tensor(x)
+    corpus = wide[:, :dim] if pitch else wide[1:2].expand(3000, dim)
+    own_masks = np.arange(len(corpus)) % 5 != np.arange(queries)[:, None] % 5
+    for k, mask in [(1, None), (200, own_masks[0]), (10, simsearch.each(own_masks))]:
+        found = simsearch.topk(q, corpus, k, metric=metric, mask=mask, kernel="cuda-tf32")
+        same_bits(found, simsearch.topk(q, corpus.cpu().numpy(), k, metric=metric, mask=mask, device="cpu"))
+
+
 def test_cupy(cupy):
     q, x = draw("gaussian", 9, 3000, 40)
     queries, corpus = cupy.asarray(q), cupy.asarray(x)
