@@ -112,6 +112,18 @@ SS_DEVICE void pin(float (&sums)[128]) {
   SS_UNROLL for (int i = 0; i < 128; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
+// A copy of one sum, made where it is written. After a plain cast of a float, ptxas would wait for every wgmma.
+SS_DEVICE int bits_of(int sum) {
+  int bits;
+  asm volatile("mov.b32 %0, %1;" : "=r"(bits) : "r"(sum));
+  return bits;
+}
+SS_DEVICE int bits_of(float sum) {
+  int bits;
+  asm volatile("mov.b32 %0, %1;" : "=r"(bits) : "f"(sum));
+  return bits;
+}
+
 #define SS_SUMS4(kind, i) kind(sums[i]), kind(sums[i + 1]), kind(sums[i + 2]), kind(sums[i + 3])
 #define SS_SUMS16(kind, i) SS_SUMS4(kind, i), SS_SUMS4(kind, i + 4), SS_SUMS4(kind, i + 8), SS_SUMS4(kind, i + 12)
 #define SS_SUMS64(kind, i) SS_SUMS16(kind, i), SS_SUMS16(kind, i + 16), SS_SUMS16(kind, i + 32), SS_SUMS16(kind, i + 48)

@@ -60,10 +60,7 @@ class SurvivorQueue {
   static SS_DEVICE Four<int> pick(const Value (&values)[128], int four) {
     if constexpr (kCount == 1) {
       Four<int> words;
-      SS_UNROLL for (int j = 0; j < 4; ++j) {
-        const int word = bit_cast<int>(values[sum_of(kFirst % 2, kFirst / 2 * 4 + j)]);
-        asm volatile("mov.b32 %0, %1;" : "=r"(words.v[j]) : "r"(word));
-      }
+      SS_UNROLL for (int j = 0; j < 4; ++j) words.v[j] = ptx::bits_of(values[sum_of(kFirst % 2, kFirst / 2 * 4 + j)]);
       return words;
     } else {
       return four < kFirst + kCount / 2 ? pick<kFirst, kCount / 2>(values, four)

@@ -25,10 +25,11 @@ class Costs {
     float64_ = greater(1.0, card.float64_ratio / 2.0);
     tensor_float64_ = card.major >= 9 && card.architecture.empty() && card.float64_ratio <= 2;
     row_bytes_ = dim_ * size_of(vectors.data ? vectors.type : search.corpus.type);
+    visited_ = vectors.data && !is_narrow(search) ? search.corpus.count : rows_;
     scattered_ = vectors.data && !vectors.dense() ? 4 : 1;
     selecting_ = 0.02 * scale_ + 3.5 / lesser(queries, 2 * card.multiprocessors);
     by_rows_ =
-        queries <= kMostRowScanQueries || is_bound_by_latency(card, queries, search.filter.passing, search.corpus.dim);
+        queries <= kMostRowScanQueries || is_bound_by_latency(card, queries, int64_t(visited_), search.corpus.dim);
   }
 
   // Of so many candidates, of which so many reach float64.
@@ -66,31 +67,30 @@ class Costs {
   }
 
   double scanning(Way way) const {
-    const double reading = rows_ * row_bytes_ / 2700;
+    const double rows = by_rows_ && way != Way::rounded ? rows_ : visited_, reading = rows * row_bytes_ / 2700;
     if (way == Way::sketch) {
       const double coding =
-          search_.resident.segment.sketch ? 0 : 70e3 + scale_ * (0.3 * rows_ + 1.5 * scattered_ * reading);
+          search_.resident.segment.sketch ? 0 : 70e3 + scale_ * (0.3 * rows + 1.5 * scattered_ * reading);
       const double multiplying =
-          queries_ * greater(rows_, 256.0) * (0.0005 + dim_ * 1.4e-6 * 2000 / search_.kernel.rate);
-      return coding + 12 * dim_ + scale_ * greater(rows_ * dim_ / 2700, multiplying);
+          queries_ * greater(rows, 256.0) * (0.0005 + dim_ * 1.4e-6 * 2000 / search_.kernel.rate);
+      return coding + 12 * dim_ + scale_ * greater(rows * dim_ / 2700, multiplying);
     }
     if (way == Way::rounded) {
-      const double pairs = round_up(queries_, rounded_.queries) * greater(rows_, 128.0), element = 1 / rounded_.rate;
+      const double pairs = round_up(queries_, rounded_.queries) * greater(rows, 128.0), element = 1 / rounded_.rate;
       return 65e3 * dim_ * element + scale_ * greater(1.15 * reading, pairs * (dim_ + 215) * element / 132);
-    }
-    const double tiled_pairs = round_up(queries_, 32) * greater(rows_, 32.0);
-    if (way == Way::exact && !by_rows_) {
-      const double element = tensor_float64_ ? 5.2e-5 : float64_ * 1e-4;
-      const double in_tiles = scale_ * greater(1.2 * reading, tiled_pairs * (0.0023 + dim_ * element));
-      return 18 * dim_ + in_tiles + lesser(in_tiles, 15 * dim_);
     }
     constexpr double kElement = 4.5e-5;
     if (by_rows_) {
       const double exact_element = float64_ * (search_.corpus.metric == Metric::l2 ? 1.45e-4 : 1e-4);
       const double element = way == Way::exact ? exact_element : kElement;
-      // Few of the exact scan's blocks run at once, so even those that a mask leaves empty take time.
-      const double visiting = way == Way::exact && !is_narrow(search_) ? 0.025 * (search_.corpus.count - rows_) : 0;
-      return 8 * dim_ + scale_ * (visiting + greater(reading, queries_ * rows_ * (0.07 + 3 * dim_ * element)));
+      const double skipping = 0.025 * (visited_ - rows);  // beyond what the sketch's shorter rows take for it
+      return 8 * dim_ + scale_ * (skipping + greater(reading, queries_ * rows * (0.07 + 3 * dim_ * element)));
+    }
+    const double tiled_pairs = round_up(queries_, 32) * greater(rows, 32.0);
+    if (way == Way::exact) {
+      const double element = tensor_float64_ ? 5.2e-5 : float64_ * 1e-4;
+      const double in_tiles = scale_ * greater(1.2 * reading, tiled_pairs * (0.0023 + dim_ * element));
+      return 18 * dim_ + in_tiles + lesser(in_tiles, 15 * dim_);
     }
     const double in_tiles = scale_ * greater(1.5 * reading, tiled_pairs * (0.003 + dim_ * kElement));
     return 20 * dim_ + in_tiles + lesser(in_tiles, 70 * dim_);  // small tiles are slower, and large ones late
@@ -100,6 +100,7 @@ class Costs {
   const RoundedScan rounded_;
   int queries_;
   double k_, dim_, rows_, scale_, float64_, row_bytes_, scattered_, selecting_;
+  double visited_;  // the rows that pass, and those that a mask leaves out
   bool tensor_float64_;
   bool by_rows_;  // and not in tiles; see try_row_scan
 };
