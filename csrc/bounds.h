@@ -133,8 +133,8 @@ SS_SHARED QueryTerms rounded_query_terms(Metric metric, double square, double mo
   return terms;
 }
 
-// Where the tensor cores cut a row's elements off instead, each keeps a share of between 1 - 2^-10 and 1. Times
-// 1 + 2^-11, that too is within 2^-11 of 1, but for a 2^-21 which the slack's factor 1.01 covers.
+// Where the tensor cores cut a row's elements off instead, each is multiplied by between 1 - 2^-10 and 1. A step of
+// 1 + 2^-11 moves that to between 1 - 2^-11 - 2^-21 and 1 + 2^-11, and the slack's factor 1.01 covers the 2^-21.
 SS_SHARED RowTerms truncated_row_terms(Metric metric, float square) {
   RowTerms terms = float_row_terms(metric, square);
   terms.step *= 1 + 0x1p-11f;

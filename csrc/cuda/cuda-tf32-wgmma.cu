@@ -50,18 +50,16 @@ class Squarer {
 // Turns a thread's products into their bounds. Returns which fours reach a cutoff; see SurvivorQueue::add.
 SS_DEVICE uint32_t bound_fours(float (&sums)[128], const Cutoffs<2>& cutoffs, const RowTerms* terms) {
   uint32_t passed = 0;
-  SS_UNROLL for (int four = 0; four < 32; ++four) {
-    const int i = four % 2, first = four / 2 * 4;
-    // Adding -0 changes nothing, so the compiler leaves out the terms that only codes have.
-    const QueryFactors<float> q{1, cutoffs.factors[i].linear, cutoffs.factors[i].square, -0.0f, -0.0f};
-    bool any = false;
-    SS_UNROLL for (int j = first; j < first + 4; ++j) {
-      const RowTerms row = terms[tile_row(j)];
+  SS_UNROLL for (int j = 0; j < 64; ++j) {
+    const RowTerms row = terms[tile_row(j)];
+    SS_UNROLL for (int i = 0; i < 2; ++i) {
+      // Adding -0 changes nothing, so the compiler leaves out the terms that only codes have.
+      QueryFactors<float> q = cutoffs.factors[i];
+      q.residual = q.length = -0.0f;
       float& value = sums[sum_of(i, j)];
       value = upper_bound(finite_product(value, row), q, row.step, row.constant, row.weight, 0.0f, 0.0f);
-      any |= !(value < cutoffs.values[i]);
+      if (!(value < cutoffs.values[i])) passed |= 1u << (j / 4 * 2 + i);
     }
-    if (any) passed |= 1u << four;
   }
   return passed;
 }

@@ -26,8 +26,8 @@ std::string mma_obstacle(bool) {
 RoundedScan rounded_scan(Call& call, const Rows& vectors, bool picked) {
   std::optional<ScanFunction>& best = call.workspace.rounded_scan;
   if (!best) best = has_tf32_wgmma() ? tf32_wgmma_scan : has_mma() ? tf32_scan : nullptr;
-  if (*best == tf32_wgmma_scan && !picked && suits_tf32_wgmma(vectors)) return {tf32_wgmma_scan, 1350, 128};
-  return {*best ? tf32_scan : nullptr, 540, 32};
+  if (*best == tf32_wgmma_scan && !picked && suits_tf32_wgmma(vectors)) return {tf32_wgmma_scan, 1280, 0.0007, 128};
+  return {*best ? tf32_scan : nullptr, 540, 0.003, 32};
 }
 
 const std::vector<Kernel>& kernels() {

@@ -50,6 +50,7 @@ const std::vector<Kernel>& kernels();
 struct RoundedScan {
   ScanFunction run;  // null if the back end has none for this device
   double rate;       // multiply-adds a nanosecond for each multiprocessor
+  double selecting;  // nanoseconds of an H100 for each pair
   int queries;       // that it multiplies at least
 };
 

@@ -11,22 +11,21 @@ constexpr int64_t kMaxStreamedBytes = 64 << 20;  // enough to hide a part's laun
 
 }  // namespace
 
-// A scan for many queries multiplies whole tiles. One for few skips rows by itself, so a list saves it only the visits
-// to empty tiles, and listing a row takes the host as long as several of those.
-bool is_narrow(const Search& search) {
-  const int64_t spacing = search.queries.rows.count > 4 ? 4 : 8 * kTileRows;
-  return search.filter.mask && !search.own && search.filter.passing * spacing <= search.corpus.count;
+bool picks_rows(const Search& search, bool streamed) {
+  if (!search.filter.mask || search.own) return false;  // the device looks own filters up by slot, and groups too
+  if (streamed) return !search.groups;
+  // A scan for many queries multiplies whole tiles. One for few skips rows by itself, so a list saves it only the
+  // visits to empty tiles, and listing a row takes the host as long as several of those.
+  return search.filter.passing * (search.queries.rows.count > 4 ? 4 : 8 * kTileRows) <= search.corpus.count;
 }
 
 Source::Source(const Search& search)
-    : call_(search.call),
+    : search_(search),
+      call_(search.call),
       corpus_(search.corpus),
       filter_(search.filter),
       resident_(search.resident.segment),
-      centre_(search.resident.centre),
-      own_(search.own),
-      by_slot_(search.own || search.groups),  // the device looks both up by slot
-      narrow_(is_narrow(search)) {}
+      centre_(search.resident.centre) {}
 
 const float* Source::centre() {
   if (centre_) return centre_;
@@ -48,7 +47,7 @@ int64_t Source::part_rows(bool sketch) const {
   if (sketch && !ready_made) most = lesser(most, workspace.sketch_bytes() / sketch_row_bytes(corpus_.dim));
   const int64_t rows = all_rows(sketch);
   // A scan reads the queries' own masks most quickly where its tiles start on theirs.
-  if (own_ && most >= kTileRows) return lesser(rows, most - most % kTileRows);
+  if (search_.own && most >= kTileRows) return lesser(rows, most - most % kTileRows);
   return ceil_div(rows, ceil_div(rows, greater<int64_t>(most, 1)));
 }
 

@@ -12,8 +12,8 @@ struct Part {
   bool last = false;
 };
 
-// Whether so few rows pass that those on the device are picked from a list, and not scanned under a mask.
-bool is_narrow(const Search& search);
+// Whether the parts hold only the rows that pass. Otherwise they hold every slot, and have a mask.
+bool picks_rows(const Search& search, bool streamed);
 
 class Source {
  public:
@@ -32,8 +32,7 @@ class Source {
   void for_each_part(bool sketch, const std::function<void(const Part&)>& use);
 
  private:
-  // Whether the parts hold only the rows that pass. Otherwise they hold every slot, and have a mask.
-  bool picks_rows(bool sketch) const { return filter_.mask && (streams(sketch) ? !by_slot_ : narrow_); }
+  bool picks_rows(bool sketch) const { return gpu::picks_rows(search_, streams(sketch)); }
   int64_t all_rows(bool sketch) const { return picks_rows(sketch) ? filter_.passing : corpus_.count; }
   int64_t streamed_bytes(bool sketch) const;
   const FilterCache::Entry& send_filter(bool listed);
@@ -41,12 +40,12 @@ class Source {
   Part streamed_part(bool sketch, const Slots& slots, char* memory);
   void add_sketch(Segment& segment);
 
+  const Search& search_;
   Call& call_;
   const Corpus& corpus_;
   const Filter& filter_;
   const Segment& resident_;
   const float* centre_;
-  bool own_, by_slot_, narrow_;
   const FilterCache::Entry* sent_ = nullptr;
 };
 

@@ -13,20 +13,18 @@ constexpr double kDoubt = 1.5;  // so much dearer is a way that may not prune ei
 class Costs {
  public:
   Costs(const Search& search, int queries, int64_t k)
-      : search_(search),
-        rounded_(rounded_scan(search.call, search.resident.segment.vectors, is_narrow(search))),
-        queries_(queries),
-        k_(k),
-        dim_(search.corpus.dim),
-        rows_(search.filter.passing) {
+      : search_(search), queries_(queries), k_(k), dim_(search.corpus.dim), rows_(search.filter.passing) {
     const DeviceInfo& card = search.call.workspace.info;
-    const Rows& vectors = search.resident.segment.vectors;
+    const Rows& resident = search.resident.segment.vectors;
+    const Rows vectors = resident.data ? resident : dense_rows(nullptr, 0, search.corpus.dim, search.corpus.type);
+    const bool picked = picks_rows(search, !resident.data);
+    rounded_ = rounded_scan(search.call, vectors, picked && resident.data);
     scale_ = 132.0 / card.multiprocessors;
     float64_ = greater(1.0, card.float64_ratio / 2.0);
     tensor_float64_ = card.major >= 9 && card.architecture.empty() && card.float64_ratio <= 2;
-    row_bytes_ = dim_ * size_of(vectors.data ? vectors.type : search.corpus.type);
-    visited_ = vectors.data && !is_narrow(search) ? search.corpus.count : rows_;
-    scattered_ = vectors.data && !vectors.dense() ? 4 : 1;
+    row_bytes_ = dim_ * size_of(vectors.type);
+    visited_ = picked ? rows_ : search.corpus.count;
+    scattered_ = vectors.dense() ? 1 : 4;
     selecting_ = 0.02 * scale_ + 3.5 / lesser(queries, 2 * card.multiprocessors);
     by_rows_ =
         queries <= kMostRowScanQueries || is_bound_by_latency(card, queries, int64_t(visited_), search.corpus.dim);
@@ -76,8 +74,8 @@ class Costs {
       return coding + 12 * dim_ + scale_ * greater(rows * dim_ / 2700, multiplying);
     }
     if (way == Way::rounded) {
-      const double pairs = round_up(queries_, rounded_.queries) * greater(rows, 128.0), element = 1 / rounded_.rate;
-      return 65e3 * dim_ * element + scale_ * greater(1.15 * reading, pairs * (dim_ + 215) * element / 132);
+      const double pairs = round_up(queries_, rounded_.queries) * greater(rows, 128.0), one_pair = dim_ / rounded_.rate;
+      return 65e3 * one_pair + scale_ * greater(1.15 * reading, pairs * (rounded_.selecting + one_pair / 132));
     }
     constexpr double kElement = 4.5e-5;
     if (by_rows_) {
@@ -97,10 +95,10 @@ class Costs {
   }
 
   const Search& search_;
-  const RoundedScan rounded_;
+  RoundedScan rounded_;
   int queries_;
   double k_, dim_, rows_, scale_, float64_, row_bytes_, scattered_, selecting_;
-  double visited_;  // the rows that pass, and those that a mask leaves out
+  double visited_;  // rows, of which a mask may leave some out
   bool tensor_float64_;
   bool by_rows_;  // and not in tiles; see try_row_scan
 };

@@ -63,8 +63,10 @@ def trimmed(scores: Any, ids: Any) -> SearchResult:
 
 
 def copy_neighbors(found: SearchResult, own: Any, out: SearchResult) -> None:
-    """From a search for one more than `out` has room for, but for each row's own id. That is mostly the first, though
-    among many equal rows it may not be there. `out` starts as padding."""
+    """Copies each row's results, less its own id, over the padding in `out`. The search was for one more than fits.
+
+    The own id mostly comes first, but among many equal rows it may not be there at all.
+    """
     later = np.flatnonzero((found.ids[:, :1] != own[:, None]).any(axis=1))
     width = min(found.ids.shape[1], out.ids.shape[1])
     before_own = np.logical_and.accumulate(found.ids[later, :width] != own[later, None], axis=1)

@@ -24,7 +24,7 @@ def check_bound(kernel, metric, queries, corpus, ranks=6):
 @pytest.mark.parametrize("metric", METRICS)
 @given(
     kind=st.sampled_from(list(KINDS)),
-    dim=st.sampled_from([1, 2, 3, 17, 100, 769]),
+    dim=st.sampled_from([1, 2, 3, 4, 17, 100, 769]),
     queries=st.sampled_from([1, 14]),
     seed=st.integers(0, 2**32),
 )
@@ -88,6 +88,12 @@ def test_the_rounded_bound_holds_where_it_is_nearly_reached(kernel, dim, monkeyp
     if "tf32" in kernel:
         with pytest.raises(AssertionError):
             check_bound(kernel, "dot", np.ones((1, dim), np.float32), corpus, ranks=8)
+
+
+def test_a_product_that_overflows_loses_no_row(kernel):
+    q, x = np.float32([[1e30, 0, 0, 0]]), np.float32([[-1e10, 0, 0, 0], [1e10, 0, 0, 0], [1, 0, 0, 0]])
+    assert check_kernel(kernel, q, x, 3, "l2")[1].tolist() == [[0, 1, 2]]
+    check_bound(kernel, "l2", q, x, ranks=3)
 
 
 def test_top_k_loses_neighbours_when_the_bound_is_too_tight(device, monkeypatch):
