@@ -116,8 +116,9 @@ Way first_way(const Search& search, int64_t k) {
   Way best = search.own_way();
   if (!may_choose(search)) return best;
   const Costs costs(search, int(lesser<int64_t>(search.queries.rows.count, 1 << 30)), k);
+  double least = costs.total(best);
   for (const Way way : {Way::rounded, Way::floats, Way::exact}) {
-    if (costs.total(way) < costs.total(best)) best = way;
+    if (const double time = costs.total(way); time < least) best = way, least = time;
   }
   return best;
 }
