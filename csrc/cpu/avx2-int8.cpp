@@ -55,13 +55,13 @@ void scan_panels(const Scan& scan) {
         offsets[j / 16] -= pair_products(Words{} + kCodeOffset * 0x01010101u, panel[j / 4 + i]);
     }
     for (int row = 0; row < scan.rows; row += kRows) {
-      if (query == 0) prefetch_rows(scan, row + kRows, kRows);
       const char* x[kRows];
       SS_UNROLL for (int r = 0; r < kRows; ++r) x[r] = scan.row[row + r];
       Words sums[kRows] = {};
       const Words* q = panel;
       const Shorts* offset = offsets;
       for (int64_t j = 0; j < pitch; j += 16, q += 4, ++offset) {
+        if (query == 0) fetch_ahead<kRows, 16>(scan, row, j);
         SS_UNROLL for (int r = 0; r < kRows; ++r) {
           Shorts lanes = *offset;  // the sum may wrap on the way, but ends in range
           SS_UNROLL for (int i = 0; i < 4; ++i) {

@@ -6,6 +6,14 @@
 #include "sketch.h"
 
 namespace simsearch::cpu {
+namespace {
+
+void space_evenly(const char* first, int64_t pitch, int rows, const char** pointers) {
+#pragma GCC unroll 4
+  for (int row = 0; row < rows; ++row, first += pitch) pointers[row] = first;
+}
+
+}  // namespace
 
 Block::Block(const Corpus& corpus, const RowOps& ops, int capacity)
     : corpus_(corpus), ops_(ops), capacity_(capacity), pointers_(capacity + kRowPadding) {}
@@ -18,7 +26,7 @@ int Block::capacity_for(int64_t row_bytes) {
 
 void Block::take_listed(const int64_t* slots, int64_t& next, int64_t end) {
   slots_ = {slots + next, 0, lesser<int64_t>(capacity_, end - next)};
-  gaps_ = nullptr;
+  gaps_ = nullptr, goes_on_ = false;
   next += slots_.count;
 }
 
@@ -26,14 +34,14 @@ void Block::take_passing(const Filter& filter, int64_t& next, int64_t end) {
   if (!filter.mask) return take_adjacent(filter, next, end);
   if (!list_) list_ = Buffer<int64_t>(capacity_);
   slots_ = {list_.get(), 0, filter.list(next, end, capacity_, list_.get())};
-  gaps_ = nullptr;
+  gaps_ = nullptr, goes_on_ = false;
 }
 
 void Block::take_adjacent(const Filter& filter, int64_t& next, int64_t end) {
-  if (corpus_.sketch) end = lesser(end, corpus_.sketch.codes.page_end(next));
-  slots_ = {nullptr, next, lesser<int64_t>(capacity_, end - next)};
-  gaps_ = filter.mask;
+  const int64_t stop = corpus_.sketch ? lesser(end, corpus_.sketch.codes.page_end(next)) : end;
+  slots_ = {nullptr, next, lesser<int64_t>(capacity_, stop - next)};
   next += slots_.count;
+  gaps_ = filter.mask, goes_on_ = next < end;
 }
 
 void Block::as_floats(Scan& scan) {
@@ -120,22 +128,30 @@ void Block::as_sketch(const float* centre, Scan& scan) {
 void Block::as_head(const Head& head, Scan& scan) {
   point_to({head.high, head.terms}, scan);
   if (scan.panel > 1) {
-    constexpr int kAhead = 8;
+    const int rows = this->rows();
+    if (head.low && !low_) low_ = Buffer<const char*>(capacity_);
+    if (head.low) point_to_rows(head.low, low_.get());
     uint8_t* codes = own_codes(head.columns);
-    const auto low = [&](int row) { return head.low ? head.low.at<uint8_t>(slot(lesser(row, rows() - 1))) : nullptr; };
-    for (int row = 0; row < rows(); ++row, codes += head.columns) {
-      for (int64_t j = 0; j < head.columns / 2; j += 64) {
-        __builtin_prefetch(pointers_[row + kAhead] + j);
-        if (head.low) __builtin_prefetch(low(row + kAhead) + j);
-      }
-      ops_.join_planes(reinterpret_cast<const uint8_t*>(pointers_[row]), low(row), head.columns, codes);
-      pointers_[row] = reinterpret_cast<const char*>(codes);
-      own_terms()[row] = head.low ? fine_terms(scan.terms[row]) : scan.terms[row];
-    }
+    ops_.join_planes(pointers_.get(), head.low ? low_.get() : nullptr, rows, head.columns, codes);
+    space_evenly(reinterpret_cast<const char*>(codes), head.columns, rows, pointers_.get());
+    std::transform(scan.terms, scan.terms + rows, own_terms(),
+                   [whole = bool(head.low)](const RowTerms& row) { return whole ? fine_terms(row) : row; });
     describe(scan);
     scan.adjacent = true;
+    if (goes_on_) look_ahead(head, scan);
   }
   scan.dim = head.columns;
+}
+
+// At the next block's planes. Two rows of one are as long as a row of whole codes.
+void Block::look_ahead(const Head& head, Scan& scan) {
+  if (!ahead_) ahead_ = Buffer<const char*>(capacity_ + kRowPadding);
+  const int64_t next = slots_.first + rows();
+  const char* planes[2] = {head.high.at(next), (head.low ? head.low : head.high).at(next)};
+  const int count = int(lesser<int64_t>(rows(), lesser(corpus_.count, head.high.page_end(next)) - next));
+  for (int row = 0; row < count; ++row) ahead_[row] = planes[row % 2] + row / 2 * head.columns;
+  for (int row = count; row < rows() + kRowPadding; ++row) ahead_[row] = ahead_[row - count];
+  scan.ahead = ahead_.get();
 }
 
 uint8_t* Block::own_codes(int64_t pitch) {
@@ -148,41 +164,37 @@ RowTerms* Block::own_terms() {
   return terms_.get();
 }
 
+void Block::point_to_rows(const Paged& column, const char** pointers) const {
+  if (!slots_.list) return space_evenly(column.at(slots_.first), column.pitch, rows(), pointers);
+  for (int row = 0; row < rows(); ++row) pointers[row] = column.at(slots_.list[row]);
+}
+
 void Block::point_to(const Sketch& sketch, Scan& scan) {
-  bool terms_in_place = false;
-  if (!slots_.list) {
-    terms_in_place = point_to_run(sketch, scan);
-  } else {
-    RowTerms* terms = own_terms();
-    for (int row = 0; row < slots_.count; ++row) {
-      const HostSketch stored = sketch.from(slots_.list[row]);
-      pointers_[row] = reinterpret_cast<const char*>(stored.codes);
-      terms[row] = *stored.terms;
-    }
-  }
-  describe(scan, terms_in_place ? sketch.from(slots_.first).terms : nullptr);
+  point_to_rows(sketch.codes, pointers_.get());
+  describe(scan, stored_terms(sketch, scan));
   scan.adjacent = !slots_.list;
 }
 
-// Returns whether the stored terms can be read where they are.
-bool Block::point_to_run(const Sketch& sketch, const Scan& scan) {
+// Those that can be read where they are. Otherwise it makes them its own, and returns null.
+RowTerms* Block::stored_terms(const Sketch& sketch, const Scan& scan) {
   const int rows = this->rows();
+  if (slots_.list) {
+    std::transform(slots_.list, slots_.list + rows, own_terms(),
+                   [&](int64_t slot) { return *sketch.terms.at<RowTerms>(slot); });
+    return nullptr;
+  }
   const int64_t first = slots_.first, end = first + rows;
-  const HostSketch stored = sketch.from(first);
-  const char** pointers = pointers_.get();
-  const char* next = reinterpret_cast<const char*>(stored.codes);
-#pragma GCC unroll 4
-  for (int row = 0; row < rows; ++row, next += stored.pitch) pointers[row] = next;
+  RowTerms* stored = sketch.terms.at<RowTerms>(first);
   const int64_t readable = lesser(corpus_.count, sketch.terms.page_end(first));
-  if (!gaps_ && first + round_up(rows, scan.panel == 1 ? 4 : kRowGroup) <= readable) return true;
-  memcpy(own_terms(), stored.terms, rows * sizeof(RowTerms));
+  if (!gaps_ && first + round_up(rows, scan.panel == 1 ? 4 : kRowGroup) <= readable) return stored;
+  memcpy(own_terms(), stored, rows * sizeof(RowTerms));
   for (int64_t word = first / 32; gaps_ && 32 * word < end; ++word) {
     for (uint32_t left_out = ~gaps_[word]; left_out; left_out &= left_out - 1) {
       const int64_t slot = 32 * word + __builtin_ctz(left_out);
       if (slot >= first && slot < end) terms_[slot - first] = never_survives();
     }
   }
-  return false;
+  return nullptr;
 }
 
 void Block::sketch_now(const float* centre) {
@@ -207,7 +219,7 @@ void Block::describe(Scan& scan, RowTerms* stored) {
   scan.dim = corpus_.dim;
   scan.rows = rows;
   scan.columns = {};
-  scan.row = pointers_.get();
+  scan.row = scan.ahead = pointers_.get();
   scan.terms = stored ? stored : own_terms();
 }
 

@@ -84,8 +84,7 @@ SS_INLINE void float_panel(const Scan& scan, int query, int row) {
   for (int next = int(round_up(row, 4)); query == 0 && next < row + kRows; next += 4) write_terms(scan, next);
   Floats low[kRows] = {}, high[kRows] = {};
   for (int64_t j = 0; j < scan.dim; ++j, q += kFloatPanel) {
-    // The next rows arrive meanwhile. Their squares are summed up to two rows early.
-    __builtin_prefetch(scan.row[row + kRows + j % 8] + j * sizeof(float), 0, 2);
+    fetch_ahead<kRows, sizeof(float)>(scan, row, j * sizeof(float));
     const Floats a = load<Floats>(q), b = load<Floats>(q + kLanes);
     SS_UNROLL for (int r = 0; r < kRows; ++r) {
       low[r] += a * x[r][j];

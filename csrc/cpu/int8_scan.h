@@ -95,19 +95,11 @@ int32_t multiply_codes(const Scan& scan, int query, const uint8_t* codes) {
   return int32_t(four[0] + four[1] + four[2] + four[3] + uint32_t(Dot::kRemovesOffset ? 0 : scan.bias[query]));
 }
 
-// The first panel to meet a block finds it in memory, and fetches the rows that come next.
-SS_INLINE void prefetch_rows(const Scan& scan, int row, int rows) {
-  for (int r = row; r < row + rows; ++r) {
-    for (int64_t j = 0; j < scan.dim; j += 64) __builtin_prefetch(scan.row[r] + j, 0, 2);
-  }
-}
-
 // Many queries: four bytes of a row are broadcast against kVectors vectors of queries, kRows rows at a time.
 template <class Dot, int kRows, int kVectors>
 SS_INLINE void scan_codes_by_panel(const Scan& scan) {
   for (int query = scan.first_query; query < scan.end_query; query += kVectors * kLanes) {
     for (int row = 0; row < scan.rows; row += kRows) {
-      if (query == 0) prefetch_rows(scan, row + kRows, kRows);
       const char* q = scan.queries + query * scan.query_bytes;
       Words sums[kVectors][kRows];
       SS_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -115,6 +107,7 @@ SS_INLINE void scan_codes_by_panel(const Scan& scan) {
         SS_UNROLL for (int r = 0; r < kRows; ++r) sums[v][r] = start;
       }
       for (int64_t j = 0; j < scan.dim; j += 4, q += kVectors * sizeof(Words)) {
+        if (query == 0) fetch_ahead<kRows, 4>(scan, row, j);
         SS_UNROLL for (int r = 0; r < kRows; ++r) {
           const Words codes = Words{} + load<uint32_t>(scan.row[row + r] + j);
           SS_UNROLL for (int v = 0; v < kVectors; ++v) {

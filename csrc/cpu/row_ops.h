@@ -63,8 +63,8 @@ struct RowOps {
   void (*encode)(const float* v, const float* centre, int64_t dim, Coding& coding, uint8_t* codes);
   // Multiplies `count` adjacent rows by a head's basis.
   void (*project)(const float* rows, int count, int64_t dim, const float* basis, int64_t columns, float* to);
-  // Makes whole codes from one row of a head's planes, or coarse ones where `low` is null.
-  void (*join_planes)(const uint8_t* high, const uint8_t* low, int64_t columns, uint8_t* codes);
+  // Makes whole codes from rows of a head's planes, or coarse ones where `low` is null.
+  void (*join_planes)(const char* const* high, const char* const* low, int rows, int64_t columns, uint8_t* codes);
   // `evaluate`, for the kPredicateRows slots from `first` on.
   void (*test)(const Step* program, const Paged* columns, int64_t first, uint32_t (&passes)[kPredicateRows / 32]);
   // Makes a scan's panels, each of `exact_panel` rows.

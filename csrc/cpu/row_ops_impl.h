@@ -118,17 +118,26 @@ void project(const float* rows, int count, int64_t dim, const float* basis, int6
 }
 
 template <class V>
-SS_INLINE void join_some(const uint8_t* high, const uint8_t* low, int64_t half, int64_t j, uint8_t* codes) {
+SS_INLINE void join_some(const char* high, const char* low, int64_t half, int64_t j, uint8_t* codes) {
   const V upper = load<V>(high + j), lower = low ? load<V>(low + j) : V{} + 0x88888888u;
   store(codes + j, (upper & 0xf0f0f0f0u) | (lower >> 4 & 0x0f0f0f0fu));
   store(codes + half + j, (upper << 4 & 0xf0f0f0f0u) | (lower & 0x0f0f0f0fu));
 }
 
-void join_planes(const uint8_t* high, const uint8_t* low, int64_t columns, uint8_t* codes) {
+void join_planes(const char* const* high, const char* const* low, int rows, int64_t columns, uint8_t* codes) {
+  constexpr int kAhead = 8;
   const int64_t half = columns / 2;
-  int64_t j = 0;
-  for (; j + 4 * kLanes <= half; j += 4 * kLanes) join_some<Words>(high, low, half, j, codes);
-  for (; j < half; j += 16) join_some<Words4>(high, low, half, j, codes);
+  for (int row = 0; row < rows; ++row, codes += columns) {
+    const char *upper = high[row], *lower = low ? low[row] : nullptr;
+    const int later = lesser(row + kAhead, rows - 1);
+    for (int64_t j = 0; j < half; j += 64) {
+      __builtin_prefetch(high[later] + j);
+      if (low) __builtin_prefetch(low[later] + j);
+    }
+    int64_t j = 0;
+    for (; j + 4 * kLanes <= half; j += 4 * kLanes) join_some<Words>(upper, lower, half, j, codes);
+    for (; j < half; j += 16) join_some<Words4>(upper, lower, half, j, codes);
+  }
 }
 
 void test(const Step* program, const Paged* columns, int64_t first, uint32_t (&passes)[kPredicateRows / 32]) {
