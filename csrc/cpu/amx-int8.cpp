@@ -49,7 +49,7 @@ void scan_codes(const Scan& scan) {
       _tile_zero(2);
       _tile_zero(3);
       for (int64_t j = 0; j < scan.query_bytes; j += 64) {
-        for (int r = next; r < lesser(64, next + fetches); ++r) __builtin_prefetch(scan.ahead[row + r] + j, 0, 2);
+        for (int r = next; r < lesser(64, next + fetches); ++r) __builtin_prefetch(scan.row[row + r] + j, 0, 2);
         _tile_loadd(4, a.data + j, a.stride);
         _tile_stream_loadd(6, low + 16 * j, 64);
         _tile_dpbusd(0, 4, 6);

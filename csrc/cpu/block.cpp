@@ -26,7 +26,7 @@ int Block::capacity_for(int64_t row_bytes) {
 
 void Block::take_listed(const int64_t* slots, int64_t& next, int64_t end) {
   slots_ = {slots + next, 0, lesser<int64_t>(capacity_, end - next)};
-  gaps_ = nullptr, goes_on_ = false;
+  gaps_ = nullptr;
   next += slots_.count;
 }
 
@@ -34,14 +34,14 @@ void Block::take_passing(const Filter& filter, int64_t& next, int64_t end) {
   if (!filter.mask) return take_adjacent(filter, next, end);
   if (!list_) list_ = Buffer<int64_t>(capacity_);
   slots_ = {list_.get(), 0, filter.list(next, end, capacity_, list_.get())};
-  gaps_ = nullptr, goes_on_ = false;
+  gaps_ = nullptr;
 }
 
 void Block::take_adjacent(const Filter& filter, int64_t& next, int64_t end) {
-  const int64_t stop = corpus_.sketch ? lesser(end, corpus_.sketch.codes.page_end(next)) : end;
-  slots_ = {nullptr, next, lesser<int64_t>(capacity_, stop - next)};
+  if (corpus_.sketch) end = lesser(end, corpus_.sketch.codes.page_end(next));
+  slots_ = {nullptr, next, lesser<int64_t>(capacity_, end - next)};
+  gaps_ = filter.mask;
   next += slots_.count;
-  gaps_ = filter.mask, goes_on_ = next < end;
 }
 
 void Block::as_floats(Scan& scan) {
@@ -129,6 +129,7 @@ void Block::as_head(const Head& head, Scan& scan) {
   point_to({head.high, head.terms}, scan);
   if (scan.panel > 1) {
     const int rows = this->rows();
+    for (int row = 0; row < rows; row += 4) __builtin_prefetch(scan.terms + row, 0, 2);
     if (head.low && !low_) low_ = Buffer<const char*>(capacity_);
     if (head.low) point_to_rows(head.low, low_.get());
     uint8_t* codes = own_codes(head.columns);
@@ -138,20 +139,8 @@ void Block::as_head(const Head& head, Scan& scan) {
                    [whole = bool(head.low)](const RowTerms& row) { return whole ? fine_terms(row) : row; });
     describe(scan);
     scan.adjacent = true;
-    if (goes_on_) look_ahead(head, scan);
   }
   scan.dim = head.columns;
-}
-
-// At the next block's planes. Two rows of one are as long as a row of whole codes.
-void Block::look_ahead(const Head& head, Scan& scan) {
-  if (!ahead_) ahead_ = Buffer<const char*>(capacity_ + kRowPadding);
-  const int64_t next = slots_.first + rows();
-  const char* planes[2] = {head.high.at(next), (head.low ? head.low : head.high).at(next)};
-  const int count = int(lesser<int64_t>(rows(), lesser(corpus_.count, head.high.page_end(next)) - next));
-  for (int row = 0; row < count; ++row) ahead_[row] = planes[row % 2] + row / 2 * head.columns;
-  for (int row = count; row < rows() + kRowPadding; ++row) ahead_[row] = ahead_[row - count];
-  scan.ahead = ahead_.get();
 }
 
 uint8_t* Block::own_codes(int64_t pitch) {
@@ -219,7 +208,7 @@ void Block::describe(Scan& scan, RowTerms* stored) {
   scan.dim = corpus_.dim;
   scan.rows = rows;
   scan.columns = {};
-  scan.row = scan.ahead = pointers_.get();
+  scan.row = pointers_.get();
   scan.terms = stored ? stored : own_terms();
 }
 

@@ -47,7 +47,6 @@ class Block {
   void point_to(const Sketch& stored, Scan& scan);
   void point_to_rows(const Paged& column, const char** pointers) const;
   RowTerms* stored_terms(const Sketch& sketch, const Scan& scan);
-  void look_ahead(const Head& head, Scan& scan);
   uint8_t* own_codes(int64_t pitch);
   RowTerms* own_terms();
   int read_run(const Rows& run, int row);
@@ -60,9 +59,8 @@ class Block {
   const RowOps& ops_;
   int capacity_;
   Slots slots_;
-  const uint32_t* gaps_ = nullptr;  // the mask, where `slots_` has some that it leaves out
-  bool goes_on_ = false;            // the slots right after its own come next
-  Buffer<const char*> pointers_, low_, ahead_;
+  const uint32_t* gaps_ = nullptr;      // the mask, where `slots_` has some that it leaves out
+  Buffer<const char*> pointers_, low_;  // the second into a head's low plane
   Buffer<RowTerms> terms_;
   Buffer<int64_t> list_;
   Buffer<float> widened_, columns_, scratch_;

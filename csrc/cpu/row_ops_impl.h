@@ -125,14 +125,14 @@ SS_INLINE void join_some(const char* high, const char* low, int64_t half, int64_
 }
 
 void join_planes(const char* const* high, const char* const* low, int rows, int64_t columns, uint8_t* codes) {
-  constexpr int kAhead = 8;
+  constexpr int kAhead = 16;
   const int64_t half = columns / 2;
   for (int row = 0; row < rows; ++row, codes += columns) {
     const char *upper = high[row], *lower = low ? low[row] : nullptr;
     const int later = lesser(row + kAhead, rows - 1);
     for (int64_t j = 0; j < half; j += 64) {
-      __builtin_prefetch(high[later] + j);
-      if (low) __builtin_prefetch(low[later] + j);
+      __builtin_prefetch(high[later] + j, 0, 2);
+      if (low) __builtin_prefetch(low[later] + j, 0, 2);
     }
     int64_t j = 0;
     for (; j + 4 * kLanes <= half; j += 4 * kLanes) join_some<Words>(upper, lower, half, j, codes);

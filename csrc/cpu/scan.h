@@ -8,7 +8,7 @@ namespace simsearch::cpu {
 
 constexpr int kRowGroup = 96;  // every kernel's rows at a time divides this
 constexpr int kMostBlockRows = 11 * kRowGroup;
-constexpr int kRowPadding = 128;     // readable pointers past a scan's last row; Scan::terms fills whole groups
+constexpr int kRowPadding = 128;     // readable entries of Scan::row past the last; Scan::terms fills whole groups
 constexpr int kQueryGroup = 32;      // every kernel's queries at a time divides this
 constexpr int kQueryAlign = 64;      // bytes that a packed query is padded to, with zeros
 constexpr int kScratchPerByte = 32;  // Scan::scratch, for each byte of a packed query
@@ -26,10 +26,9 @@ struct Scan {
   int64_t dim;
 
   int rows;
-  const char* const* row;    // float32 values or sketch codes
-  const char* const* ahead;  // what panels fetch meanwhile: `row`, unless those are in the cache already
-  bool adjacent;             // whether the codes of all the rows follow each other in memory
-  Rows columns;              // or the rows of a column-major array, if a float32 scan is to read them in place
+  const char* const* row;  // float32 values or sketch codes
+  bool adjacent;           // whether the codes of all the rows follow each other in memory
+  Rows columns;            // or the rows of a column-major array, if a float32 scan is to read them in place
   ColumnSums* column_sums;
   RowTerms* terms;  // a float32 scan writes these when it meets query 0
 
@@ -62,7 +61,7 @@ struct Scan {
 template <int kRows, int kStep>
 SS_INLINE void fetch_ahead(const Scan& scan, int row, uint64_t at) {
   constexpr int kTurns = lesser(64 / kStep, int(round_up(kRows, 4))), kEach = int(ceil_div(kRows, kTurns));
-  const char* const* rows = scan.ahead + row + kRows + at / kStep % kTurns * kEach;
+  const char* const* rows = scan.row + row + kRows + at / kStep % kTurns * kEach;
   for (int i = 0; i < kEach; ++i) __builtin_prefetch(rows[i] + at, 0, 2);
 }
 

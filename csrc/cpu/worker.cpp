@@ -228,9 +228,8 @@ Batch::Batch(const Search& search, const Party& party, const float* centre, cons
     block_rows_ = int(
         lesser(passing, std::clamp<int64_t>(values / corpus.dim / kRowGroup * kRowGroup, block_rows_, kMostBlockRows)));
   // A chunk is a run of blocks: long enough to stream well, short enough to balance the threads.
-  // A panel of queries fetches the head's next block meanwhile, but only within a chunk.
-  const int most_blocks = once ? 2 : greater(16 / queries.count(), search.head && queries.count() <= 256 ? 6 : 1);
-  const int64_t blocks = std::clamp<int64_t>(passing / block_rows_ / (16 * threads), 1, most_blocks);
+  const int64_t blocks =
+      std::clamp<int64_t>(passing / block_rows_ / (16 * threads), 1, once ? 2 : std::max(1, 16 / queries.count()));
   chunk_size_ = blocks * (centre && reads_gaps_ ? block_rows_ : int64_t(double(block_rows_) * span_ / passing));
   chunks_ = ceil_div(span_, chunk_size_);
   chunk_stride_ = scattering_stride(chunks_);

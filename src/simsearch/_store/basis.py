@@ -1,6 +1,5 @@
 """Choosing the basis of a head from a sample of the sketch. Any is correct, and a good one only prunes better."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -42,7 +41,6 @@ def _widths(dim: int) -> range:
     return range(step, dim + 1, step)
 
 
-@functools.lru_cache(maxsize=64)
 def choosing_seconds(dim: int, threads: int) -> float:
     """Roughly: for the directions, and for the trial of each width, which has one thread."""
     multiply_adds = sample_size(dim) * dim**2 + 8.0 * dim**3
