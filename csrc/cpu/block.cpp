@@ -164,7 +164,7 @@ void Block::point_to(const Sketch& sketch, Scan& scan) {
   scan.adjacent = !slots_.list;
 }
 
-// Those that can be read where they are. Otherwise it makes them its own, and returns null.
+// The stored terms, if they can be read in place. Otherwise it copies them, and returns null.
 RowTerms* Block::stored_terms(const Sketch& sketch, const Scan& scan) {
   const int rows = this->rows();
   if (slots_.list) {

@@ -84,7 +84,7 @@ SS_INLINE void float_panel(const Scan& scan, int query, int row) {
   for (int next = int(round_up(row, 4)); query == 0 && next < row + kRows; next += 4) write_terms(scan, next);
   Floats low[kRows] = {}, high[kRows] = {};
   for (int64_t j = 0; j < scan.dim; ++j, q += kFloatPanel) {
-    fetch_ahead<kRows, sizeof(float)>(scan, row, j * sizeof(float));
+    fetch_ahead<kRows, sizeof(float)>(scan, row, j * sizeof(float));  // by every panel, which spares a branch
     const Floats a = load<Floats>(q), b = load<Floats>(q + kLanes);
     SS_UNROLL for (int r = 0; r < kRows; ++r) {
       low[r] += a * x[r][j];

@@ -12,8 +12,8 @@ constexpr int64_t kMaxStreamedBytes = 64 << 20;  // enough to hide a part's laun
 }  // namespace
 
 bool picks_rows(const Search& search, bool streamed) {
-  if (!search.filter.mask || search.own) return false;  // the device looks own filters up by slot, and groups too
-  if (streamed) return !search.groups;
+  if (!search.filter.mask || search.own) return false;  // the device looks own filters up by slot
+  if (streamed) return !search.groups;                  // and groups too, whose slots a streamed list would lose
   // A scan for many queries multiplies whole tiles. One for few skips rows by itself, so a list saves it only the
   // visits to empty tiles, and listing a row takes the host as long as several of those.
   return search.filter.passing * (search.queries.rows.count > 4 ? 4 : 8 * kTileRows) <= search.corpus.count;

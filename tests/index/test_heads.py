@@ -3,6 +3,7 @@
 import gc
 import pickle
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -52,6 +53,17 @@ def test_searches_pay_for_a_head_and_none_waits_for_it(data, sketching, monkeypa
     finally:
         go_on.set()
     search_until(lambda: has_head(index, sketching), index, q, sketching, expected)
+
+
+def test_the_choice_waits_for_what_it_costs_on_the_device_that_now_searches(monkeypatch):
+    chosen, state = threading.Event(), SimpleNamespace(size=10**6, changes=0)
+    monkeypatch.setattr(heads.Chooser, "choose", lambda *_: chosen.set())
+    chooser = heads.Chooser("cosine", 128)
+    chooser.for_search(state, 0.05, 16, 200)  # which pays for the directions and the coding, but not the trial
+    chooser.for_search(state, 0.06, 1, 1)  # and one core would take long to code the rows
+    assert not chosen.wait(0.1)
+    chooser.for_search(state, 0.02, 16, 200)
+    assert chosen.wait(60)
 
 
 @pytest.mark.parametrize("on_gpu", [False, True])

@@ -12,7 +12,7 @@ from .._inputs.dtypes import Array
 LEAST_DIM, MOST_DIM = 64, 4096
 _FITTED_PER_DIM, _MOST_FITTED = 32, 32_768  # rows of the sample that give the directions
 _TRIED, _TRIAL_QUERIES, _TRIAL_K = 8192, 128, 2  # other rows, which are searched by some of their own number
-_TRIAL_SECONDS = 25e-9 * _TRIED * _TRIAL_QUERIES
+_PAIR_SECONDS = 25e-9  # of that trial, at one width
 _WIDTH_STEP, _MOST_WIDTHS = 64, 24  # matrix units load rows of other widths more slowly
 _K = 10  # that a head is chosen for
 _HARDER = 6  # questions leave up to about this many times the survivors that the rows themselves do
@@ -41,10 +41,15 @@ def _widths(dim: int) -> range:
     return range(step, dim + 1, step)
 
 
+def trial_seconds(dim: int) -> float:
+    """Of trying every width, which has one thread."""
+    return len(_widths(dim)) * _TRIED * _TRIAL_QUERIES * _PAIR_SECONDS
+
+
 def choosing_seconds(dim: int, threads: int) -> float:
-    """Roughly: for the directions, and for the trial of each width, which has one thread."""
+    """Roughly: for the directions, and then the trial."""
     multiply_adds = sample_size(dim) * dim**2 + 8.0 * dim**3
-    return multiply_adds / CORE_RATE / math.sqrt(threads) + len(_widths(dim)) * _TRIAL_SECONDS
+    return multiply_adds / CORE_RATE / math.sqrt(threads) + trial_seconds(dim)
 
 
 def contracted(matrix: Array, whole: bool) -> Basis:

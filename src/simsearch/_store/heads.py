@@ -49,12 +49,12 @@ class Chooser:
         self.chosen_at: int | None = None  # the count of changes
         self._due = 0.0  # and that from which it is to be chosen again
         self._missed = 0.0  # seconds that a head would have saved since then
-        self._price = 0.0  # the seconds that it would take to make, as last worked out
+        self._least_price = basis.trial_seconds(dim)
         self._thread: threading.Thread | None = None
 
     def keep(self, chosen: Basis | None, state: Sampled) -> None:
         self.basis, self.chosen_at = chosen, state.changes
-        self._due, self._missed, self._price = state.changes + max(1, state.size / _REVIEWED_SHARE), 0, 0
+        self._due, self._missed = state.changes + max(1, state.size / _REVIEWED_SHARE), 0
 
     def choose(self, state: Sampled) -> None:
         sample = state.sample(basis.sample_size(self._dim))
@@ -70,13 +70,13 @@ class Chooser:
         `cores` is how many the searching device is worth."""
         if state.changes >= self._due:
             self._missed += SAVED_SHARE * seconds
-            if self._missed >= self._price:
+            if self._missed >= self._least_price:
                 self._start_if_paid(state, threads, cores)
         return self.basis
 
     def _start_if_paid(self, state: Sampled, threads: int, cores: int) -> None:
-        self._price = basis.choosing_seconds(self._dim, threads) + state.size * self._dim**2 / 2 / cores / CORE_RATE
-        if self._missed >= self._price and not (self._thread and self._thread.is_alive()):
+        price = basis.choosing_seconds(self._dim, threads) + state.size * self._dim**2 / 2 / cores / CORE_RATE
+        if self._missed >= price and not (self._thread and self._thread.is_alive()):
             self._missed = 0
             # Not a daemon, which the interpreter's exit would leave inside a library that is being unloaded.
             self._thread = threading.Thread(
