@@ -160,6 +160,7 @@ def test_columns_that_are_scanned_in_place(dtype, metric, queries, rows, dim):
         same_bits(found, by_pairs(q, x, 3, metric))
 
 
+@pytest.mark.large  # a sanitizer pads every frame, and then needs a few KB more
 def test_columns_are_scanned_on_a_small_stack():
     q, x = draw("gaussian", 1, 20_000, 64)
     usual = threading.stack_size(max(32 << 10, os.sysconf("SC_THREAD_STACK_MIN")))
