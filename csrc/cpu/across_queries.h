@@ -19,7 +19,8 @@ class AcrossQueries {
         out_(out),
         pitch_(int(round_up(at_once(search), 16))),
         block_(queries_, ops_, pitch_),
-        panels_(pitch_ * (queries_.dim + kExactTerms)),
+        scan_{queries_.metric, queries_.dim, interleaving_pays(search, pitch_, rows.count), pitch_},
+        panels_(pitch_ * scan_.room()),
         lines_(kExactQueries * pitch_),
         best_(out.k * pitch_),
         places_(out.k * pitch_) {
@@ -32,21 +33,20 @@ class AcrossQueries {
     int64_t next = first;
     block_.take_adjacent({}, next, first + count);
     block_.as_floats(floats);
-    const ExactScan scan{
-        queries_.metric, queries_.dim, pitch_, count, reinterpret_cast<const float* const*>(floats.row), panels_.get()};
-    ops_.lay_out_panels(scan, panels_.get());
+    scan_.rows = count, scan_.values = reinterpret_cast<const float* const*>(floats.row), scan_.panels = panels_.get();
+    ops_.lay_out_panels(scan_);
     const int k = int(out_.k);
     std::fill_n(best_.get(), k * pitch_, NAN);
     for (int row = 0; row < rows_.count; row += kExactQueries) {
       const int some = lesser(kExactQueries, rows_.count - row);
-      ops_.exact_merits(scan, some, widened_ + row, lines_.get());
+      ops_.exact_merits(scan_, some, widened_ + row, lines_.get());
       for (int i = 0; i < some; ++i)
         ops_.insert_line(&lines_[i * pitch_], count, row + i, {k, pitch_, best_.get(), places_.get()});
     }
     for (int i = 0; i < count; ++i) {
       if (std::isnan(best_[i])) throw BadRow{BadRow::query, first + i};
       for (int j = 0; j < k; ++j) {
-        out_.scores[(first + i) * k + j] = score_of(scan.metric, best_[j * pitch_ + i]);
+        out_.scores[(first + i) * k + j] = score_of(scan_.metric, best_[j * pitch_ + i]);
         out_.ids[(first + i) * k + j] = rows_.ids[places_[j * pitch_ + i]];
       }
     }
@@ -60,6 +60,7 @@ class AcrossQueries {
   const TopK out_;
   const int pitch_;
   Block block_;
+  ExactScan scan_;
   Buffer<double> panels_;
   Buffer<float> lines_, best_;
   Buffer<int> places_;

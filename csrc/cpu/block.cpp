@@ -55,11 +55,12 @@ void Block::as_floats(Scan& scan) {
   describe(scan);
 }
 
-void Block::as_columns(Scan& scan) {
-  std::fill_n(pointers_.get(), rows(), nullptr);
+void Block::as_they_are(Scan& scan) {
+  const Rows given = corpus_.borrowed.slice(slots_.first, rows());
+  space_evenly(given.data, given.row_stride, rows(), pointers_.get());
   describe(scan);
-  scan.columns = corpus_.borrowed.slice(slots_.first, rows());
-  if (!column_sums_) column_sums_ = Buffer<ColumnSums>(1);
+  scan.in_place = given;
+  if (!column_sums_ && !given.dense()) column_sums_ = Buffer<ColumnSums>(1);
   scan.column_sums = column_sums_.get();
 }
 
@@ -207,7 +208,7 @@ void Block::describe(Scan& scan, RowTerms* stored) {
   scan.metric = corpus_.metric;
   scan.dim = corpus_.dim;
   scan.rows = rows;
-  scan.columns = {};
+  scan.in_place = {};
   scan.row = pointers_.get();
   scan.terms = stored ? stored : own_terms();
 }

@@ -15,9 +15,10 @@ inline bool is_column_major(const Rows& rows) {
   return !rows.dense() && !rows.swapped && rows.row_stride == size_of(rows.type) && rows.type <= Type::f64;
 }
 
-// Whether a float32 scan for plain queries can read them in place.
-inline bool has_plain_columns(const Rows& rows) {
-  return is_column_major(rows) && (rows.type == Type::f32 || rows.type == Type::f64);
+// Whether a float32 scan for plain queries can read them in place, though they are not rows of float32.
+inline bool scans_in_place(const Rows& rows) {
+  return rows.type == Type::f64 ? (rows.dense() && rows.aligned(8)) || is_column_major(rows)
+                                : rows.type == Type::f32 && is_column_major(rows);
 }
 
 class Block {
@@ -39,7 +40,7 @@ class Block {
 
   // Each sets the fields of a scan that describe its rows. Those for the queries must be set already.
   void as_floats(Scan& scan);
-  void as_columns(Scan& scan);                      // adjacent rows of an array that has_plain_columns
+  void as_they_are(Scan& scan);                     // adjacent rows of an array that scans_in_place
   void as_sketch(const float* centre, Scan& scan);  // the corpus's own, or one made now
   void as_head(const Head& head, Scan& scan);       // its high plane for plain queries, and whole codes for panels
 

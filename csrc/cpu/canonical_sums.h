@@ -1,4 +1,4 @@
-// The sums of canonical.h, for one pair at a time. Part of row_ops_impl.h.
+// The sums of canonical.h, for one vector with a few others at a time. Part of row_ops_impl.h.
 #pragma once
 
 #include "row_ops.h"
@@ -7,7 +7,6 @@
 namespace simsearch::cpu {
 namespace {
 
-// The 32 partial sums are taken four vectors at a time, so that both kinds stay in registers.
 constexpr int kSumVectors = kPartialSums / kDoubles;
 
 SS_INLINE double fold(Doubles (&s)[kSumVectors]) {
@@ -18,70 +17,87 @@ SS_INLINE double fold(Doubles (&s)[kSumVectors]) {
   return lanes[0];
 }
 
-enum class Pairing { none, product, difference };
-
 // A query that has been widened is padded with zeros.
 SS_INLINE Doubles load_widened(const double* from) { return load<Doubles>(from); }
 SS_INLINE Doubles load_first_widened(const double* from, int64_t) { return load<Doubles>(from); }
 
-template <Pairing kPair, class Element>
-SS_INLINE Sums canonical(const Element* query, const float* row, int64_t dim) {
-  // The last, short round is padded with zeros, which change no sum.
+// Writes the sums of `row` with kOthers vectors, and after them, if kSums is one more, its own square. One sum alone
+// waits for its loads, so several share those of the row. As many partial sums as fit the registers go at a time.
+template <bool kDifference, int kOthers, int kSums, class Element>
+SS_INLINE void canonical(const Element* const* others, const float* row, int64_t dim, double* to) {
+  constexpr int kAtOnce = kSums == 1 ? lesser(8, kSumVectors) : 4;
   const int64_t whole = dim / kPartialSums * kPartialSums;
-  Doubles pairs[kSumVectors], squares[kSumVectors];
-  SS_UNROLL for (int part = 0; part < kSumVectors; part += 4) {
-    Doubles pair[4] = {}, square[4] = {};
-    const auto add = [&](int i, Doubles a, Doubles b) __attribute__((always_inline)) {
-      square[i] += b * b;
-      if (kPair == Pairing::product) pair[i] += a * b;
-      if (kPair == Pairing::difference) pair[i] = fused(a - b, a - b, pair[i]);
+  Doubles all[kSums][kSumVectors];
+  SS_UNROLL for (int part = 0; part < kSumVectors; part += kAtOnce) {
+    Doubles sums[kAtOnce][kSums] = {};
+    const auto add = [&](int i, auto read) __attribute__((always_inline)) {
+      const Doubles x = read(row);
+      SS_UNROLL for (int s = 0; s < kOthers; ++s) {
+        const Doubles y = read(others[s]);
+        sums[i][s] = kDifference ? fused(y - x, y - x, sums[i][s]) : sums[i][s] + y * x;
+      }
+      if constexpr (kSums > kOthers) sums[i][kOthers] += x * x;
     };
     for (int64_t j = part * kDoubles; j < whole; j += kPartialSums) {
-      SS_UNROLL for (int i = 0; i < 4; ++i)
-          add(i, load_widened(query + j + i * kDoubles), load_widened(row + j + i * kDoubles));
+      SS_UNROLL for (int i = 0; i < kAtOnce; ++i)
+          add(i, [&](auto* from) { return load_widened(from + j + i * kDoubles); });
     }
-    SS_UNROLL for (int i = 0; i < 4; ++i) {
+    // The last, short round is padded with zeros, which change no sum.
+    SS_UNROLL for (int i = 0; i < kAtOnce; ++i) {
       const int64_t j = whole + (part + i) * kDoubles;
       if (j + kDoubles <= dim) {
-        add(i, load_widened(query + j), load_widened(row + j));
+        add(i, [&](auto* from) { return load_widened(from + j); });
       } else if (j < dim) {
-        add(i, load_first_widened(query + j, dim - j), load_first_widened(row + j, dim - j));
+        add(i, [&](auto* from) { return load_first_widened(from + j, dim - j); });
       }
     }
-    SS_UNROLL for (int i = 0; i < 4; ++i) pairs[part + i] = pair[i], squares[part + i] = square[i];
+    SS_UNROLL for (int i = 0; i < kAtOnce * kSums; ++i) all[i % kSums][part + i / kSums] = sums[i / kSums][i % kSums];
   }
-  return {fold(pairs), fold(squares)};
+  SS_UNROLL for (int s = 0; s < kSums; ++s) to[s] = fold(all[s]);
 }
 
 template <class Element>
 Sums sums_by(Metric metric, const Element* query, const float* row, int64_t dim) {
-  return metric == Metric::l2 ? canonical<Pairing::difference>(query, row, dim)
-                              : canonical<Pairing::product>(query, row, dim);
+  double sums[2];
+  metric == Metric::l2 ? canonical<true, 1, 2>(&query, row, dim, sums) : canonical<false, 1, 2>(&query, row, dim, sums);
+  return {sums[0], sums[1]};
 }
 
-double square(const float* row, int64_t dim) { return canonical<Pairing::none>(row, row, dim).square; }
-
-// Out of line, or its set-up for the last round would be done in full before even one short row.
-template <Pairing kPair>
-__attribute__((noinline)) double pair_sum(const double* query, const float* row, int64_t dim) {
-  return canonical<kPair>(query, row, dim).pair;
+double square(const float* row, int64_t dim) {
+  double sum;
+  canonical<false, 0, 1>(&row, row, dim, &sum);
+  return sum;
 }
 
-SS_INLINE void widen_padded(const float* query, int64_t dim, double* to) {
-  int64_t j = 0;
-  for (; j + kDoubles <= dim; j += kDoubles) store(to + j, load_widened(query + j));
-  if (j < dim) store(to + j, load_first_widened(query + j, dim - j));
+// Out of line, or the set-up for the last round would be done in full before even one short row.
+template <bool kDifference, int kOthers, int kSums>
+__attribute__((noinline)) void some_sums(const ListedRows& rows, int first, const float* vector, int64_t dim,
+                                         double* to) {
+  const float* others[kOthers];
+  SS_UNROLL for (int s = 0; s < kOthers; ++s) others[s] = rows.values[rows.places[first + s]];
+  canonical<kDifference, kOthers, kSums>(others, vector, dim, to);
 }
 
-void merits_of_rows(Metric metric, const float* query, double square, int64_t dim, const ListedRows& rows,
-                    double* widened, float* merits) {
-  widen_padded(query, dim, widened);
-  for (int i = 0; i < rows.count; ++i) {
-    const float* row = rows.values[rows.places[i]];
-    const double pair = metric == Metric::l2 ? pair_sum<Pairing::difference>(widened, row, dim)
-                                             : pair_sum<Pairing::product>(widened, row, dim);
-    merits[i] = merit(metric, {pair, rows.squares[rows.places[i]]}, square);
+template <bool kDifference>
+SS_INLINE double merits_by(Metric metric, const float* vector, int64_t dim, const ListedRows& rows, float* merits) {
+  double sums[3], square = 0;
+  for (int first = 0, count; first < rows.count; first += count) {
+    count = lesser(first ? 3 : 2, rows.count - first);
+    if (count == 3) {
+      some_sums<kDifference, 3, 3>(rows, first, vector, dim, sums);
+    } else {
+      (count == 2 ? some_sums<kDifference, 2, 3> : some_sums<kDifference, 1, 2>)(rows, first, vector, dim, sums);
+      square = sums[count];
+    }
+    for (int i = 0; i < count; ++i)
+      merits[first + i] = merit(metric, {sums[i], rows.squares[rows.places[first + i]]}, square);
   }
+  return square;
+}
+
+double merits_of_rows(Metric metric, const float* vector, int64_t dim, const ListedRows& rows, float* merits) {
+  return metric == Metric::l2 ? merits_by<true>(Metric::l2, vector, dim, rows, merits)
+                              : merits_by<false>(metric, vector, dim, rows, merits);
 }
 
 }  // namespace

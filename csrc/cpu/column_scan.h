@@ -7,18 +7,12 @@
 namespace simsearch::cpu {
 namespace {
 
-template <class Element>
-SS_INLINE Floats load_column(const char* from) {
-  if constexpr (std::is_same_v<Element, float>) return load<Floats>(from);
-  return joined(narrowed(load<Doubles>(from)), narrowed(load<Doubles>(from + sizeof(Doubles))));
-}
-
 // Adds kColumns columns to one query's sums. The first query's pass meets them in memory, and also sums the squares.
 template <class Element, int kColumns, bool kFirst>
 SS_INLINE void add_columns(const Scan& scan, int query, int64_t first, ColumnSums& sums) {
   const float* q = reinterpret_cast<const float*>(scan.queries + query * scan.query_bytes) + first;
-  const int64_t stride = scan.columns.stride;
-  const char* columns = scan.columns.data + first * stride;
+  const int64_t stride = scan.in_place.stride;
+  const char* columns = scan.in_place.data + first * stride;
   float weights[kColumns], *products = sums.products[query];
   memcpy(weights, q, sizeof weights);
   int row = 0;
@@ -27,7 +21,7 @@ SS_INLINE void add_columns(const Scan& scan, int query, int64_t first, ColumnSum
     SS_UNROLL for (int i = 0; i < kColumns; ++i) {
       const char* at = columns + i * stride + row * sizeof(Element);
       if (kFirst) __builtin_prefetch(at + kColumns * stride, 0, 3);  // a run is too short for the hardware to notice
-      const Floats x = load_column<Element>(at);
+      const Floats x = load_floats<Element>(at);
       product += weights[i] * x, square += x * x;
     }
     store(products + row, product);
@@ -58,7 +52,7 @@ void sum_columns(const Scan& scan, ColumnSums& sums) {
   int zeros = 0;
   for (int row = 0; row < scan.rows; ++row) zeros += sums.squares[row] == 0;
   for (int64_t j = 0; zeros && j < scan.dim; ++j) {
-    const char* column = scan.columns.data + j * scan.columns.stride;
+    const char* column = scan.in_place.data + j * scan.in_place.stride;
     for (int row = 0, rows = scan.rows; row < rows; ++row)
       sums.nonzero[row] |= load<Element>(column + row * sizeof(Element)) != 0;
   }

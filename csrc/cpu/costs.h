@@ -11,8 +11,13 @@ inline double rescoring_nanoseconds(const Corpus& corpus, bool sketch) {
   return 30 + corpus.dim * (scattered ? 2 : 1 / 6.0);
 }
 
-// Whether a column-major array is sooner scanned in place, which leaves a row that is rescored to be gathered.
-inline bool columns_pay(double rescored, int64_t rows) { return 8 * rescored <= rows; }
+// Whether so many pairs are sooner sorted by their rows first, so that each row is read once.
+inline bool sorting_pays(const Corpus& corpus, double pairs, int64_t rows) {
+  return corpus.dim >= 48 && pairs >= rows + 200;
+}
+
+// Whether an array is sooner scanned as it is, which leaves a row that is rescored to be read again.
+inline bool in_place_pays(double rescored, int64_t rows) { return 8 * rescored <= rows; }
 
 // Of one query, with rows that have been laid out.
 inline double merit_line_nanoseconds(const Search& search, int64_t rows) {
@@ -20,12 +25,34 @@ inline double merit_line_nanoseconds(const Search& search, int64_t rows) {
   return round_up(rows, panel) * (8 + search.corpus.dim / (search.corpus.metric == Metric::l2 ? 1.8 : 2.3)) / panel;
 }
 
-inline double exact_scan_nanoseconds(const Search& search, int64_t rows, int64_t queries) {
+inline double interleaved_nanoseconds(const Search& search, int64_t rows, int64_t queries) {
   return rows * (2 + 0.4 * search.corpus.dim) + queries * merit_line_nanoseconds(search, rows);
+}
+
+inline double in_place_nanoseconds(const Search& search, int64_t rows, int64_t queries) {
+  const double reading = rows * (3 + search.corpus.dim * (search.corpus.metric == Metric::l2 ? 0.15 : 0.2));
+  return reading + queries * (3 * rows + 1.3 * merit_line_nanoseconds(search, rows));
+}
+
+// Whether so many queries repay the exact scan for interleaving its rows.
+inline bool interleaving_pays(const Search& search, int64_t rows, int64_t queries) {
+  return interleaved_nanoseconds(search, rows, queries) < in_place_nanoseconds(search, rows, queries);
+}
+
+inline double exact_scan_nanoseconds(const Search& search, int64_t rows, int64_t queries) {
+  return lesser(interleaved_nanoseconds(search, rows, queries), in_place_nanoseconds(search, rows, queries));
 }
 
 // The exact scan must promise to be so much quicker, since a bound often spares more than these figures say.
 constexpr double kExactMargin = 1.4;
+
+// Whether a bound, of which so many survivors were rescored and so many in vain, beat the exact scan of those rows.
+inline bool bound_paid(const Search& search, bool sketch, int64_t rows, int queries, int64_t rescored,
+                       int64_t in_vain) {
+  const double scanning = rows * queries * search.corpus.dim / (sketch ? search.kernel.rate : search.kernel.float_rate);
+  return scanning + 10 * in_vain + rescored * rescoring_nanoseconds(search.corpus, sketch) <=
+         kExactMargin * exact_scan_nanoseconds(search, rows, queries);
+}
 
 struct Way {
   bool exact;
@@ -34,11 +61,12 @@ struct Way {
 
 // The quicker of the kernel's scan and the exact one, where so many of each query's rows enter its results.
 inline Way quicker_way(const Search& search, bool sketch, int64_t rows, int64_t queries, double hits) {
-  constexpr double kFloatRate = 35, kKeeping = 35;
-  const double dim = search.corpus.dim, rate = sketch ? search.kernel.rate : kFloatRate;
+  constexpr double kKeeping = 35;
+  const double dim = search.corpus.dim, rate = sketch ? search.kernel.rate : search.kernel.float_rate;
   const bool plain = queries <= (sketch ? search.kernel.sketch : search.kernel.floats)->few_for(search.corpus.dim);
-  // Beside a sketch, a row is fetched for its first hit. A float32 scan works out every row's terms.
-  const double for_rows = sketch ? lesser<double>(rows, queries * hits) * (60 + 0.2 * dim) : (plain ? 3 : 15) * rows;
+  // Beside a sketch, a row is fetched for its first hit. A float32 scan reads every row, and works out its terms.
+  const double for_rows =
+      sketch ? lesser<double>(rows, queries * hits) * (60 + 0.2 * dim) : ((plain ? 3 : 15) + 0.1 * dim) * rows;
   const double bounded =
       for_rows + queries * (150 + dim + rows * (dim / rate + (plain ? 3 : 6.0 / search.kernel.ops->exact_panel)) +
                             hits * (rescoring_nanoseconds(search.corpus, sketch) + kKeeping));
@@ -75,11 +103,11 @@ inline FewRowsPlan plan_for_few_rows(const Search& search, int64_t k) {
   const double bounds = round_up(queries, kBoundQueries) * round_up(rows, panel) * (0.2 + dim / (2.9 * panel)) +
                         queries * (30 + k * listed_row_nanoseconds(search.corpus.dim));
   const double merits = exact_scan_nanoseconds(search, rows, queries) + queries * 0.6 * dim;
-  const double layout = 20 * rows + 0.6 * dim * round_up(rows, search.kernel.ops->exact_panel);
+  const double layout = 24 * rows + 0.6 * dim * round_up(rows, search.kernel.ops->exact_panel);
   const double one_by_one = lesser(bounds, merits) + queries * (50 + dim / 5 + 13 * k);
   const double across =
-      rows * (merit_line_nanoseconds(search, queries) + 0.6 * dim) +
-      round_up(queries, search.kernel.ops->exact_panel) * (5 + 0.5 * dim + k * (2 + 2.5 * rows / panel));
+      exact_scan_nanoseconds(search, queries, rows) + rows * 0.6 * dim +
+      round_up(queries, search.kernel.ops->exact_panel) * (3 + 0.1 * dim + k * (2 + 2.5 * rows / panel));
   const double work = lesser(one_by_one, across);
   const auto way = across < one_by_one ? FewRowsPlan::across_queries
                    : bounds < merits   ? FewRowsPlan::by_bounds
@@ -87,7 +115,7 @@ inline FewRowsPlan plan_for_few_rows(const Search& search, int64_t k) {
   const int threads = int(lesser<int64_t>(search.team.threads_for(work), ceil_div(queries, kBoundQueries)));
 
   const bool sketch = search.kernel.sketch;
-  const double reading = rows * dim * (sketch && !search.corpus.sketch ? 0.5 : 0.05);
+  const double reading = rows * dim * (!sketch ? 0 : search.corpus.sketch ? 0.05 : 0.5);
   const double usual = 2000 + reading + quicker_way(search, sketch, rows, queries, passing_hits(k, rows)).nanoseconds;
   return {layout + work / threads < usual / search.team.threads_for(usual) ? threads : 0, way, work};
 }

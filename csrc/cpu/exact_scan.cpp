@@ -1,5 +1,7 @@
 #include "exact_scan.h"
 
+#include "costs.h"
+
 namespace simsearch::cpu {
 
 ExactScanner::ExactScanner(const Search& search, const ExactQueries& widened, const Queries& queries, Results& results,
@@ -10,10 +12,12 @@ ExactScanner::ExactScanner(const Search& search, const ExactQueries& widened, co
       results_(results),
       piece_(lesser(exact_piece(*search.kernel.ops, search.corpus.dim),
                     int(round_up(rows, search.kernel.ops->exact_panel)))),
-      panels_(piece_ * (search.corpus.dim + kExactTerms)),
+      scan_{search.corpus.metric, search.corpus.dim, interleaving_pays(search, rows, queries.count()), piece_},
+      panels_(piece_ * scan_.room()),
       merits_(kExactQueries * piece_ + kLineRun),
-      places_(piece_),
-      scan_{search.corpus.metric, search.corpus.dim, piece_, 0, nullptr, panels_.get()} {}
+      places_(piece_) {
+  scan_.panels = panels_.get();
+}
 
 void ExactScanner::scan(Block& block, int done) {
   const RowOps& ops = *search_.kernel.ops;
@@ -22,7 +26,7 @@ void ExactScanner::scan(Block& block, int done) {
   for (int first = 0; first < block.rows(); first += piece_) {
     scan_.rows = lesser(piece_, block.rows() - first);
     scan_.values = reinterpret_cast<const float* const*>(floats.row + first);
-    ops.lay_out_panels(scan_, panels_.get());
+    ops.lay_out_panels(scan_);
     for (int query = 0; query < queries_.count(); query += kExactQueries) {
       const int count = lesser(kExactQueries, queries_.count() - query);
       ops.exact_merits(scan_, count, widened_.from(query), merits_.get());

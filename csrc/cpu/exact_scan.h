@@ -51,10 +51,10 @@ class ExactScanner {
   const Queries& queries_;
   Results& results_;
   int piece_;  // the rows that are laid out at once
+  ExactScan scan_;
   Buffer<double> panels_;
   Buffer<float> merits_;
   Buffer<int> places_;
-  ExactScan scan_;
   bool has_tied_ = false;  // with a threshold
 };
 

@@ -20,6 +20,7 @@ class Answerer {
         metric_(search.corpus.metric),
         dim_(search.corpus.dim),
         rows_(rows),
+        bound_(search.corpus, rows.largest_square),
         out_(out),
         k_(int(out.k)),
         by_bounds_(by_bounds && rows.bounded),
@@ -87,25 +88,16 @@ class Answerer {
     int64_t number;
     const float* values;
     double square;
-    QueryTerms terms;
     List listed;
-    float least;  // of the listed rows' bounds
+    float least;  // of the listed rows' values
   };
 
   float* line(int i) const { return &lines_[i * rows_.pitch]; }
 
-  // The queries are multiplied as they are, and their products scaled.
   void make_bounds(int count) {
     const float* values[kQueriesAtOnce];
-    QueryFactors<float> factors[kQueriesAtOnce];
-    for (int i = 0; i < count; ++i) {
-      QueryTerms& terms = bounded_[i]->terms =
-          float_query_terms(metric_, bounded_[i]->square, dim_, search_.corpus.trust);
-      if (metric_ != Metric::l2) terms.factors.step = float(1 / terms.norm);
-    }
-    for (int i = 0; i < count; ++i) values[i] = bounded_[i]->values, factors[i] = bounded_[i]->terms.factors;
-    for (int i = count; i % kBoundQueries; ++i) values[i] = values[0], factors[i] = factors[0];
-    ops_.bound_lines(rows_.bound_scan(), count, values, factors, lines_.get());
+    for (int i = 0; i < round_up(count, kBoundQueries); ++i) values[i] = bounded_[i < count ? i : 0]->values;
+    ops_.bound_lines(rows_.bound_scan(), count, values, lines_.get());
   }
 
   void make_merits(int count) {
@@ -117,18 +109,10 @@ class Answerer {
     }
     for (int row = 0, piece = exact_piece(ops_, dim_); row < all.rows; row += piece) {
       ExactScan some = all;
-      some.rows = lesser(piece, all.rows - row), some.values += row, some.panels += row * (dim_ + kExactTerms);
+      some.rows = lesser(piece, all.rows - row), some.values += row, some.panels += row * all.room();
       for (int i = 0; i < count; i += kExactQueries)
         ops_.exact_merits(some, lesser(kExactQueries, count - i), queries + i, line(i) + row);
     }
-  }
-
-  // About twice as far as a bound of this size, and its cutoff, are from the truth.
-  float margin(const Query& query, float bound) const {
-    if (metric_ == Metric::cosine) return 2.5f * query.terms.factors.linear;
-    if (metric_ == Metric::dot) return 2.5f * query.terms.factors.linear * __builtin_sqrtf(float(rows_.largest_square));
-    const double row_square = lesser(rows_.largest_square, 4 * greater(query.square, query.square - bound));
-    return float(2 * float_slack(dim_) * (query.square + row_square));
   }
 
   List list_reaching(int i, float least) {
@@ -138,7 +122,7 @@ class Answerer {
 
   // Lists none where too many rows are near the k-th.
   void list_by_bounds(Query& query, int i) {
-    const float bar = ops_.find_bar(line(i), rows_.count, k_, spare_), allowed = margin(query, bar);
+    const float bar = ops_.find_bar(line(i), rows_.count, k_, spare_), allowed = bound_.margin(query.square, bar);
     List& listed = query.listed = list_reaching(i, query.least = bar - allowed);
     if ((listed.count - k_) * listed_row_nanoseconds(dim_) > narrowing_nanoseconds(listed.count)) {
       query.least = greater(query.least, ops_.find_bar(listed.values, listed.count, k_, spare_) - allowed);
@@ -149,14 +133,13 @@ class Answerer {
 
   void rescore(const Query& query) {
     const List& listed = query.listed;
-    ops_.merits_of_rows(metric_, query.values, query.square, dim_,
-                        {rows_.values.get(), rows_.squares.get(), listed.places, listed.count}, widened_.get(),
-                        listed.values);
+    ops_.merits_of_rows(metric_, query.values, dim_,
+                        {rows_.values.get(), rows_.squares.get(), listed.places, listed.count}, listed.values);
   }
 
   // The margin should do, but only the cutoff proves that it did.
   bool answer_by_bounds(const Query& query) {
-    return query.listed.count >= k_ && cutoff(metric_, query.terms, write(query.number, query.listed)) >= query.least;
+    return query.listed.count >= k_ && bound_.rules_out(query.square, query.least, write(query.number, query.listed));
   }
 
   // Before the rows are sorted.
@@ -197,6 +180,7 @@ class Answerer {
   const Metric metric_;
   const int64_t dim_;
   LaidOutRows& rows_;
+  const LineBound bound_;
   const TopK out_;
   const int k_;
   const bool by_bounds_;

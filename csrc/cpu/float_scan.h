@@ -23,21 +23,25 @@ SS_INLINE void write_terms(const Scan& scan, Floats4 squares, Nonzero nonzero, R
   SS_UNROLL for (int r = 0; r < 4; ++r) store(terms + r * step, t[r]);
 }
 
-SS_INLINE Ints4 nonzero_rows(const float* const* x, int64_t dim) {
+template <class Element>
+SS_INLINE Ints4 nonzero_rows(const Element* const* x, int64_t dim) {
+  using Vector = std::conditional_t<std::is_same_v<Element, float>, Floats, Doubles>;
+  const int64_t words = dim * sizeof(Element) / sizeof(float);
   Ints found[4] = {};
-  for (int64_t j = 0; j < dim; j += kLanes) {
-    SS_UNROLL for (int r = 0; r < 4; ++r) found[r] |= load_first(x[r] + j, lesser<int64_t>(kLanes, dim - j)) != 0;
+  for (int64_t j = 0; j < words; j += kLanes) {
+    SS_UNROLL for (int r = 0; r < 4; ++r) found[r] |=
+        Ints(Vector(load_first(reinterpret_cast<const float*>(x[r]) + j, lesser<int64_t>(kLanes, words - j))) != 0);
   }
   return sum_each(found);
 }
 
 // Four rows against one query. The first query's pass also sums the rows' squares, so memory is read once.
-template <bool kFirst>
+template <class Element, bool kFirst>
 SS_INLINE void float_rows(const Scan& scan, int query, int row) {
   const float* q = reinterpret_cast<const float*>(scan.queries + query * scan.query_bytes);
   const int step = scan.quarter();
-  const float* x[4];
-  SS_UNROLL for (int r = 0; r < 4; ++r) x[r] = reinterpret_cast<const float*>(scan.row[row + r * step]);
+  const Element* x[4];
+  SS_UNROLL for (int r = 0; r < 4; ++r) x[r] = reinterpret_cast<const Element*>(scan.row[row + r * step]);
   Floats products[4] = {}, squares[4] = {};
   const auto add = [&](int r, int64_t j, Floats values) __attribute__((always_inline)) {
     products[r] += values * load<Floats>(q + j);
@@ -46,12 +50,12 @@ SS_INLINE void float_rows(const Scan& scan, int query, int row) {
   int64_t j = 0;
   for (; j + 16 <= scan.dim; j += 16) {
     SS_UNROLL for (int r = 0; r < 4; ++r) {
-      SS_UNROLL for (int i = 0; i < 16; i += kLanes) add(r, j + i, load<Floats>(x[r] + j + i));
+      SS_UNROLL for (int i = 0; i < 16; i += kLanes) add(r, j + i, load_floats<Element>(x[r] + j + i));
     }
   }
   for (; j < scan.dim; j += kLanes) {
     SS_UNROLL for (int r = 0; r < 4; ++r) {
-      add(r, j, j + kLanes <= scan.dim ? load<Floats>(x[r] + j) : load_first(x[r] + j, scan.dim - j));
+      add(r, j, j + kLanes <= scan.dim ? load_floats<Element>(x[r] + j) : load_first(x[r] + j, scan.dim - j));
     }
   }
   if (kFirst) write_terms(scan, sum_each(squares), [&] { return nonzero_rows(x, scan.dim); }, scan.terms + row, step);
@@ -95,11 +99,11 @@ SS_INLINE void float_panel(const Scan& scan, int query, int row) {
   select_queries<kRows, false>(scan, query + kLanes, row, [&](int r) { return high[r]; });
 }
 
-static_assert(kLanes <= ColumnSums::kQueries, "so many queries come plain");
+constexpr int kFewFloats = lesser(kLanes, ColumnSums::kQueries);  // so many queries come plain
 
 __attribute__((noinline)) void scan_columns(const Scan& scan) {
   ColumnSums& sums = *scan.column_sums;
-  (scan.columns.type == Type::f32 ? sum_columns<float> : sum_columns<double>)(scan, sums);
+  (scan.in_place.type == Type::f32 ? sum_columns<float> : sum_columns<double>)(scan, sums);
   const int step = scan.quarter();
   for (int row = 0; row < step; ++row) {
     const auto of_quarters = [&](const auto* values, auto four) {
@@ -113,24 +117,26 @@ __attribute__((noinline)) void scan_columns(const Scan& scan) {
   }
 }
 
-void float_scan(const Scan& scan) {
-  if (scan.columns.data) return scan_columns(scan);
-  if (scan.panel == 1) {
-    for (int first = scan.first_query; first < scan.end_query; first += kLanes) {
-      const int end = lesser(scan.end_query, first + kLanes);
-      for (int row = 0; row < scan.quarter(); ++row) {
-        if (first == 0) float_rows<true>(scan, 0, row);
-        for (int query = greater(first, 1); query < end; ++query) float_rows<false>(scan, query, row);
-      }
+template <class Element>
+__attribute__((noinline)) void scan_rows(const Scan& scan) {
+  for (int first = scan.first_query; first < scan.end_query; first += kFewFloats) {
+    const int end = lesser(scan.end_query, first + kFewFloats);
+    for (int row = 0; row < scan.quarter(); ++row) {
+      if (first == 0) float_rows<Element, true>(scan, 0, row);
+      for (int query = greater(first, 1); query < end; ++query) float_rows<Element, false>(scan, query, row);
     }
-    return;
   }
+}
+
+void float_scan(const Scan& scan) {
+  if (scan.in_place.data) return scan.in_place.dense() ? scan_rows<double>(scan) : scan_columns(scan);
+  if (scan.panel == 1) return scan_rows<float>(scan);
   for (int query = scan.first_query; query < scan.end_query; query += kFloatPanel) {
     for (int row = 0; row < scan.rows; row += 6) float_panel(scan, query, row);
   }
 }
 
-constexpr Scanner kFloatScanner{float_scan, kLanes, kFloatPanel, nullptr, nullptr, nullptr, 32};
+constexpr Scanner kFloatScanner{float_scan, kFewFloats, kFloatPanel, nullptr, nullptr, nullptr, 32};
 
 }  // namespace
 }  // namespace simsearch::cpu

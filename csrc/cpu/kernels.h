@@ -16,7 +16,7 @@ struct Kernel {
   const Scanner* floats;  // a sketch kernel falls back on this where the sketch does not prune
   const Scanner* sketch;  // null for a float32 kernel
   bool threaded;
-  double rate;  // rough multiply-adds a nanosecond on one core, to decide how many threads a call is worth
+  double rate, float_rate;  // rough multiply-adds a nanosecond on one core, of its first scan and of `floats`
 };
 
 // All that were built, whether or not this CPU runs them, slowest first.

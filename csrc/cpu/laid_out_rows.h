@@ -5,7 +5,9 @@
 #include <mutex>
 #include <optional>
 
+#include "costs.h"
 #include "exact_scan.h"
+#include "line_bound.h"
 
 namespace simsearch::cpu {
 
@@ -55,16 +57,16 @@ class LaidOutRows {
   const BoundScan& bound_scan() {
     if (std::lock_guard lock(laying_out_); !floats_) {
       const int64_t dim = search_.corpus.dim, panel = ops_.bound_panel, padded = round_up(count, panel);
+      const LineBound bound(search_.corpus, largest_square);
       floats_ = Buffer<float>(padded * (dim + 2));
-      float *steps = floats_.get() + padded * dim, *weights = steps + padded;
+      float *scales = floats_.get() + padded * dim, *offsets = scales + padded;
       for (int row = 0; row < count; row += panel)
         ops_.interleave(&values[row], int(panel), dim, &floats_[row * dim], panel);
       for (int row = 0; row < padded; ++row) {
-        const float square = row < count ? float(squares[row]) : 0;
-        const RowTerms terms = square ? float_row_terms(search_.corpus.metric, square) : zero_row_terms();
-        steps[row] = terms.step, weights[row] = terms.weight;
+        const double square = row < count ? squares[row] : 0;
+        scales[row] = bound.scale(square), offsets[row] = bound.offset(square);
       }
-      bound_scan_ = {dim, pitch, count, floats_.get(), steps, weights};
+      bound_scan_ = {dim, pitch, count, floats_.get(), scales, offsets};
     }
     return bound_scan_;
   }
@@ -72,9 +74,11 @@ class LaidOutRows {
   const ExactScan& exact_scan() {
     if (std::lock_guard lock(laying_out_); !doubles_) {
       const Corpus& corpus = search_.corpus;
-      doubles_ = Buffer<double>(round_up(count, ops_.exact_panel) * (corpus.dim + kExactTerms));
-      exact_scan_ = {corpus.metric, corpus.dim, pitch, count, values.get(), doubles_.get()};
-      ops_.lay_out_panels(exact_scan_, doubles_.get());
+      exact_scan_ = {corpus.metric, corpus.dim, interleaving_pays(search_, count, search_.queries.count),
+                     pitch,         count,      values.get()};
+      doubles_ = Buffer<double>(round_up(count, ops_.exact_panel) * exact_scan_.room());
+      exact_scan_.panels = doubles_.get();
+      ops_.lay_out_panels(exact_scan_);
     }
     return exact_scan_;
   }

@@ -32,8 +32,7 @@ SS_INLINE void interleave(const float* const* from, int count, int64_t length, f
   }
 }
 
-void bound_lines(const BoundScan& scan, int count, const float* const* queries, const QueryFactors<float>* factors,
-                 float* lines) {
+void bound_lines(const BoundScan scan, int count, const float* const* queries, float* lines) {
   const int64_t dim = scan.dim, pitch = scan.pitch;
   for (int row = 0; row < scan.rows; row += kBoundPanel) {
     for (int first = 0; first < count; first += kBoundQueries) {
@@ -46,14 +45,11 @@ void bound_lines(const BoundScan& scan, int count, const float* const* queries, 
           sums[i][1] += high * queries[first + i][j];
         }
       }
-      SS_UNROLL for (int i = 0; i < 2 * kBoundQueries; ++i) {
-        const int query = first + i / 2, at = row + i % 2 * kLanes;
-        const QueryFactors<float>& q = factors[query];
-        // Adding -0 changes nothing, so the compiler leaves out the terms that only codes have.
-        store(lines + query * pitch + at,
-              upper_bound(sums[i / 2][i % 2], QueryFactors<float>{q.step, q.linear, q.square, 0, 0},
-                          load<Floats>(scan.steps + at), -Floats{}, load<Floats>(scan.weights + at), -Floats{},
-                          -Floats{}));
+      SS_UNROLL for (int v = 0; v < 2; ++v) {
+        const int at = row + v * kLanes;
+        const Floats scales = load<Floats>(scan.scales + at), offsets = load<Floats>(scan.offsets + at);
+        SS_UNROLL for (int i = 0; i < kBoundQueries; ++i)
+            store(lines + (first + i) * pitch + at, sums[i][v] * scales + offsets);
       }
     }
   }
@@ -154,22 +150,26 @@ int list_reaching(const float* values, int count, float least, float* found, int
     SS_UNROLL for (int i = 0; i < kLineRun; i += kLanes) reaching |=
         uint64_t(not_below(load<Floats>(values + first + i), least - Floats{})) << i;
     if (count - first < kLineRun) reaching &= (uint64_t(1) << (count - first)) - 1;
-    for (; reaching; reaching &= reaching - 1, ++listed)
-      found[listed] = values[places[listed] = first + __builtin_ctzll(reaching)];
+    // A run usually has one or none, which no branch could foresee. So a first is written either way.
+    do {
+      found[listed] = values[places[listed] = first + __builtin_ctzll(reaching | uint64_t(1) << 63)];
+      listed += reaching != 0;
+    } while (reaching &= reaching - 1);
   }
   return listed;
 }
 
 void insert_line(const float* line, int count, int number, Leaders leaders) {
   for (int i = 0; i < count; i += kLanes) {
-    Floats value = load<Floats>(line + i);
-    Ints from = Ints{} + number, placed{};
-    for (int at = i; at < leaders.k * leaders.pitch; at += leaders.pitch) {
+    const Floats value = load<Floats>(line + i);
+    const Ints from = Ints{} + number;
+    Floats next = value;  // what a place gets if the value goes before it
+    Ints next_from = from;
+    for (int at = i; at < lesser(leaders.k, number + 1) * leaders.pitch; at += leaders.pitch) {
       const Floats held = load<Floats>(leaders.values + at);
-      const Ints held_from = load<Ints>(leaders.lines + at);
-      placed |= ~(value <= held);  // and all after it move down
-      store(leaders.values + at, placed ? value : held), store(leaders.lines + at, placed ? from : held_from);
-      value = placed ? held : value, from = placed ? held_from : from;
+      const Ints held_from = load<Ints>(leaders.lines + at), stays = value <= held;
+      store(leaders.values + at, stays ? held : next), store(leaders.lines + at, stays ? held_from : next_from);
+      next = stays ? value : held, next_from = stays ? from : held_from;
     }
   }
 }

@@ -8,9 +8,10 @@
 namespace simsearch::cpu {
 
 Queries::Queries(const RowOps& ops, const Rows& all, const Slots& numbers)
-    : numbers_(numbers), pitch_(round_up(all.dim, 16)), values_(count() * pitch_), squares_(count()) {
+    : numbers_(numbers), values_(count() * round_up(all.dim, 16)), starts_(count()), squares_(count()) {
   for (int i = 0; i < count(); ++i) {
-    float* to = values_.get() + i * pitch_;
+    float* to = values_.get() + i * round_up(all.dim, 16);
+    starts_[i] = to;
     const float* row = read_row(ops, all.slice(numbers[i], 1), to);
     if (row != to) memcpy(to, row, all.dim * sizeof(float));
     squares_[i] = ops.square(to, all.dim);

@@ -17,13 +17,14 @@ class Queries {
   int count() const { return int(numbers_.count); }
   const Slots& numbers() const { return numbers_; }
   int64_t number(int query) const { return numbers_[query]; }
-  const float* values(int query) const { return values_.get() + query * pitch_; }
+  const float* values(int query) const { return starts_[query]; }
   double square(int query) const { return squares_[query]; }
+  ListedRows listed(const int* queries, int count) const { return {starts_.get(), squares_.get(), queries, count}; }
 
  private:
   Slots numbers_;
-  int64_t pitch_;
   Buffer<float> values_;
+  Buffer<const float*> starts_;
   Buffer<double> squares_;
 };
 

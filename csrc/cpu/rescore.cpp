@@ -1,52 +1,94 @@
 #include "rescore.h"
 
-#include "block.h"
+#include "costs.h"
 
 namespace simsearch::cpu {
 namespace {
 
-constexpr int64_t kCachedValues = 1 << 18;  // a corpus this small gains nothing from prefetching
-
-void prefetch(const Rows& row) {
-  if (!row.dense()) return;
-  const int64_t bytes = lesser<int64_t>(row.dim * size_of(row.type), 4096);
-  for (int64_t j = 0; j < bytes; j += 64) __builtin_prefetch(row.data + j);
-}
+constexpr int64_t kCachedValues = 1 << 21;  // a corpus this small gains nothing from prefetching
+constexpr int kMostOfOneRow = 128;
 
 }  // namespace
 
+void Rescorer::fetch(int64_t slot) const {
+  if (corpus_.count * corpus_.dim <= kCachedValues) return;
+  const Rows row = corpus_.lone_vector(slot);
+  const int64_t bytes = row.dense() ? lesser<int64_t>(row.dim * size_of(row.type), 16384) : 0;
+  for (int64_t j = 0; j < bytes; j += 64) __builtin_prefetch(row.data + j, 0, 2);
+  asm volatile("");  // or GCC finds that this function has no effect, and drops its calls
+}
+
+const float* Rescorer::read(int64_t slot) {
+  const Rows vector = corpus_.lone_vector(slot);
+  if (is_plain_float32(vector)) return reinterpret_cast<const float*>(vector.data);
+  if (!scratch_) scratch_ = Buffer<float>(corpus_.dim);
+  return read_row(ops_, vector, scratch_.get());
+}
+
+void Rescorer::note_work(int64_t pairs) {
+  if ((unpolled_ += pairs * (corpus_.dim + 100)) <= 1 << 20) return;
+  unpolled_ = 0;
+  team_.poll();
+}
+
 bool Rescorer::rescore(int query, int64_t slot, const float* row) {
-  if (!row) {
-    const Rows vector = corpus_.lone_vector(slot);
-    if (corpus_.count * corpus_.dim > kCachedValues) prefetch(vector);
-    const bool plain = is_plain_float32(vector);
-    if (!plain && !scratch_) scratch_ = Buffer<float>(corpus_.dim);
-    row = plain ? reinterpret_cast<const float*>(vector.data) : read_row(ops_, vector, scratch_.get());
-  }
+  if (!row) row = read(slot);
   const Sums sums = ops_.canonical_sums(corpus_.metric, queries_.values(query), row, corpus_.dim);
   if (!is_finite(sums.square)) throw BadRow{BadRow::corpus, slot};
-  if ((unpolled_ += corpus_.dim + 100) > 1 << 20) {
-    unpolled_ = 0;
-    team_.poll();
-  }
+  note_work(1);
   return results_.offer(query, {merit(corpus_.metric, sums, queries_.square(query)), corpus_.id(slot)}, slot);
 }
 
-void Rescorer::rescore_all(const std::vector<Pair>& pairs) {
+// slot_of(place) and row_of(place) take a pair's `slot`. The second gives null for a row that is not at hand.
+template <class Slot, class Row>
+int64_t Rescorer::rescore_by_rows(const std::vector<Pair>& pairs, Slot slot_of, Row row_of) {
+  const int64_t count = pairs.size();
+  if (count == 0) return 0;
+  Buffer<uint64_t> keys(2 * count);
+  for (int64_t i = 0; i < count; ++i) keys[i] = uint64_t(pairs[i].slot) << 32 | i;
+  const uint64_t* sorted = sort_keys(keys.get(), count, keys.get() + count, team_);
+  const auto pair = [&](int64_t i) -> const Pair& { return pairs[uint32_t(sorted[i])]; };
+  int64_t beating = 0;
+  for (int64_t next = 0; next < count;) {
+    const int64_t place = pair(next).slot, slot = slot_of(place), id = corpus_.id(slot);
+    int queries[kMostOfOneRow], some = 0;
+    while (next < count && some < kMostOfOneRow && pair(next).slot == place) queries[some++] = pair(next++).query;
+    const float* row = row_of(place);
+    if (!row && next < count) fetch(slot_of(pair(next).slot));
+    float merits[kMostOfOneRow];
+    if (!is_finite(ops_.merits_of_rows(corpus_.metric, row ? row : read(slot), corpus_.dim,
+                                       queries_.listed(queries, some), merits)))
+      throw BadRow{BadRow::corpus, slot};
+    for (int i = 0; i < some; ++i) beating += results_.offer(queries[i], {merits[i], id}, slot);
+    note_work(some);
+  }
+  return beating;
+}
+
+int64_t Rescorer::rescore_block(const std::vector<Pair>& pairs, const Block& block, const char* const* rows) {
+  return rescore_by_rows(
+      pairs, [&](int64_t row) { return block.slot(int(row)); },
+      [&](int64_t row) { return rows ? reinterpret_cast<const float*>(rows[row]) : nullptr; });
+}
+
+void Rescorer::rescore_postponed(const std::vector<Pair>& pairs) {
+  if (queries_.count() > 1 && sorting_pays(corpus_, 2.0 * pairs.size(), corpus_.count)) {
+    rescore_by_rows(pairs, [](int64_t slot) { return slot; }, [](int64_t) -> const float* { return nullptr; });
+    return;
+  }
   for (size_t i = 0; i < pairs.size(); ++i) {
-    if (i + 1 < pairs.size() && corpus_.count * corpus_.dim > kCachedValues)
-      prefetch(corpus_.lone_vector(pairs[i + 1].slot));
+    if (i + 1 < pairs.size()) fetch(pairs[i + 1].slot);
     rescore(pairs[i].query, pairs[i].slot);
   }
 }
 
 void Rescorer::postpone(const Pair& pair, Cutoffs& cutoffs) {
-  postponed_.add(pair, cutoffs, [this](const auto& pairs) { rescore_all(pairs); });
+  postponed_.add(pair, cutoffs, [this](const auto& pairs) { rescore_postponed(pairs); });
 }
 
 void Rescorer::finish(Cutoffs& cutoffs) {
   results_.catch_up();
-  postponed_.finish(cutoffs, [this](const auto& pairs) { rescore_all(pairs); });
+  postponed_.finish(cutoffs, [this](const auto& pairs) { rescore_postponed(pairs); });
 }
 
 }  // namespace simsearch::cpu

@@ -1,9 +1,10 @@
 // One thread's rescoring of the pairs that survive its scans.
 //
-// A pair whose estimate beats the cutoff is rescored at once, because it will probably raise the threshold. The others
-// are postponed.
+// A pair whose estimate beats the cutoff is rescored soon, because it will probably raise the threshold: at once, or
+// for a large k with the rest of its block. The others are postponed. Pairs that have waited share their rows' reading.
 #pragma once
 
+#include "block.h"
 #include "waiting.h"
 
 namespace simsearch::cpu {
@@ -15,12 +16,19 @@ class Rescorer {
 
   // Returns whether the pair beat its threshold. `row` has its values, if they are at hand. Throws BadRow.
   bool rescore(int query, int64_t slot, const float* row = nullptr);
+  // Pairs that have a row of this block for their slot. Returns how many beat their thresholds.
+  int64_t rescore_block(const std::vector<Pair>& pairs, const Block& block, const char* const* rows);
   void postpone(const Pair& pair, Cutoffs& cutoffs);
   // Rescores the postponed pairs that still survive.
   void finish(Cutoffs& cutoffs);
 
  private:
-  void rescore_all(const std::vector<Pair>& pairs);
+  void fetch(int64_t slot) const;
+  const float* read(int64_t slot);
+  void note_work(int64_t pairs);
+  template <class Slot, class Row>
+  int64_t rescore_by_rows(const std::vector<Pair>& pairs, Slot slot_of, Row row_of);
+  void rescore_postponed(const std::vector<Pair>& pairs);
 
   const Corpus& corpus_;
   const RowOps& ops_;

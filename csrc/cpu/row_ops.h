@@ -10,13 +10,18 @@ constexpr int kLineRun = 64;                         // a line of values has roo
 
 constexpr int kExactTerms = 3;  // what a row has in a panel beyond its elements
 
-// Some rows, for the canonical scores of many pairs: as they are, and interleaved in panels of float64.
+// Some rows, for the canonical scores of many pairs. Their panels have their terms, and before those, for more than a
+// few queries, their elements, interleaved in float64.
 struct ExactScan {
   Metric metric;
-  int64_t dim, pitch;  // of the lines of merits
-  int rows;
-  const float* const* values;  // with kRowPadding more
-  const double* panels;
+  int64_t dim;
+  bool interleaved;
+  int64_t pitch;  // of the lines of merits
+  int rows = 0;
+  const float* const* values = nullptr;  // with kRowPadding more
+  double* panels = nullptr;
+
+  SS_INLINE int64_t room() const { return (interleaved ? dim : 0) + kExactTerms; }  // of a row in its panel
 };
 
 struct ExactQuery {
@@ -28,11 +33,11 @@ struct ExactQuery {
   bool has_minus;
 };
 
-// Some rows in float32, interleaved in panels, and their RowTerms. All are in range, or zero.
+// Some rows in float32, interleaved in panels, and their scales and offsets; see line_bound.h.
 struct BoundScan {
   int64_t dim, pitch;  // of the lines of bounds
   int rows;
-  const float *panels, *steps, *weights;
+  const float *panels, *scales, *offsets;
 };
 
 // Rows places[0] to places[count - 1] of these.
@@ -68,25 +73,23 @@ struct RowOps {
   // `evaluate`, for the kPredicateRows slots from `first` on.
   void (*test)(const Step* program, const Paged* columns, int64_t first, uint32_t (&passes)[kPredicateRows / 32]);
   // Makes a scan's panels, each of `exact_panel` rows.
-  void (*lay_out_panels)(const ExactScan& scan, double* panels);
+  void (*lay_out_panels)(const ExactScan& scan);
   ExactQuery (*widen_query)(Metric metric, const float* query, double square, int64_t dim, double* room);
   // A line of merits for each of up to kExactQueries. A row that is not finite has NaN.
   void (*exact_merits)(const ExactScan& scan, int count, const ExactQuery* queries, float* merits);
-  // `widened` is an ExactQuery's room.
-  void (*merits_of_rows)(Metric metric, const float* query, double square, int64_t dim, const ListedRows& rows,
-                         double* widened, float* merits);
+  // Of one vector with one row or more. Either side may be the queries. Returns the vector's square.
+  double (*merits_of_rows)(Metric metric, const float* vector, int64_t dim, const ListedRows& rows, float* merits);
   // Writes from[i][j] to to[j * pitch + i].
   void (*interleave)(const float* const* from, int count, int64_t length, float* to, int64_t pitch);
-  // A line of upper bounds for each query. It reads and writes on to a multiple of kBoundQueries.
-  void (*bound_lines)(const BoundScan& scan, int count, const float* const* queries, const QueryFactors<float>* factors,
-                      float* lines);
+  // A line of values for each query. It reads and writes on to a multiple of kBoundQueries.
+  void (*bound_lines)(BoundScan scan, int count, const float* const* queries, float* lines);
   // A value that k of a line's reach, and usually not many more. It overwrites the line's room, and `spare` is as long.
   float (*find_bar)(float* line, int count, int k, float* spare);
   // Lists the values that reach `least`, and their places. Returns how many they are. `found` may be the line.
   int (*list_reaching)(const float* line, int count, float least, float* found, int* places);
   // The places of a line's values, from the highest, and among equals from the first. It takes quadratic time.
   void (*rank_few)(const float* line, int count, int* order);
-  // Among equals, an earlier line stays ahead. It reads on to a multiple of 16.
+  // Lines come numbered from 0, and among equals an earlier one stays ahead. It reads on to a multiple of 16.
   void (*insert_line)(const float* line, int count, int number, Leaders leaders);
   int exact_panel, bound_panel;
 };

@@ -28,7 +28,7 @@ struct Scan {
   int rows;
   const char* const* row;  // float32 values or sketch codes
   bool adjacent;           // whether the codes of all the rows follow each other in memory
-  Rows columns;            // or the rows of a column-major array, if a float32 scan is to read them in place
+  Rows in_place;  // set where a float32 scan is to read an array as it is: by its columns, or as rows of float64
   ColumnSums* column_sums;
   RowTerms* terms;  // a float32 scan writes these when it meets query 0
 
@@ -86,6 +86,6 @@ struct Scanner {
   }
 };
 
-extern const Scanner kScalar, kAvx2, kAvx2Int8, kAvx512Int8, kAmxInt8, kNeon, kNeonInt8, kNeonDotInt8;
+extern const Scanner kScalar, kAvx2, kAvx2Int8, kAvx512, kAvx512Int8, kAmxInt8, kNeon, kNeonInt8, kNeonDotInt8;
 
 }  // namespace simsearch::cpu

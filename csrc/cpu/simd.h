@@ -56,7 +56,7 @@ SS_INLINE Floats load_first(const float* from, int64_t count) {
   return _mm256_maskload_ps(from, __m256i(Ints{0, 1, 2, 3, 4, 5, 6, 7} < int(count)));
 #else
   Floats v{};
-  for (int i = 0; i < kLanes; ++i) v[i] = i < count ? from[i] : 0;
+  for (int i = 0; i < kLanes; ++i) v[i] = i < count ? load<float>(from + i) : 0;
   return v;
 #endif
 }
@@ -176,6 +176,21 @@ SS_INLINE Floats joined(HalfFloats low, HalfFloats high) {
 #endif
 }
 
+// A vector's worth of float or double, at any alignment.
+template <class Element>
+SS_INLINE Floats load_floats(const void* from) {
+  if constexpr (std::is_same_v<Element, float>) return load<Floats>(from);
+  return joined(narrowed(load<Doubles>(from)),
+                narrowed(load<Doubles>(static_cast<const char*>(from) + sizeof(Doubles))));
+}
+
+SS_INLINE Floats load_first(const double* from, int64_t count) {
+  const float* words = reinterpret_cast<const float*>(from);
+  const Floats low = load_first(words, lesser<int64_t>(2 * count, kLanes));
+  const Floats high = count > kDoubles ? load_first(words + kLanes, 2 * count - kLanes) : Floats{};
+  return joined(narrowed(Doubles(low)), narrowed(Doubles(high)));
+}
+
 // Adds a vector's groups of four lanes.
 template <class V>
 SS_INLINE auto fold_to_four(V v) {
@@ -202,6 +217,30 @@ SS_INLINE void transpose(V4 (&v)[4]) {
   v[1] = shuffle<2, 3, 6, 7>(a, c);
   v[2] = shuffle<0, 1, 4, 5>(b, d);
   v[3] = shuffle<2, 3, 6, 7>(b, d);
+}
+
+// Writes the sum of each.
+SS_INLINE void store_sums(double* to, const Doubles (&v)[4]) {
+#if defined(__AVX2__)
+  __m256d four[4];
+  SS_UNROLL for (int i = 0; i < 4; ++i) {
+#if defined(__AVX512F__)
+    four[i] = shuffle<0, 1, 2, 3>(v[i], v[i]) + shuffle<4, 5, 6, 7>(v[i], v[i]);
+#else
+    four[i] = v[i];
+#endif
+  }
+  const __m256d low = _mm256_hadd_pd(four[0], four[1]), high = _mm256_hadd_pd(four[2], four[3]);
+  store(to, shuffle<0, 1, 4, 5>(low, high) + shuffle<2, 3, 6, 7>(low, high));
+#else
+  for (int i = 0; i < 4; ++i) to[i] = v[i][0] + v[i][1];
+#endif
+}
+
+SS_INLINE bool has_sign_bit(Doubles v) {
+  int64_t all = 0;
+  SS_UNROLL for (int i = 0; i < kDoubles; ++i) all |= bit_cast<int64_t>(double(v[i]));
+  return all < 0;
 }
 
 // Lane i is the sum of v[i].

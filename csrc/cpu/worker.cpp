@@ -65,9 +65,11 @@ class Worker {
     for (int query = 0; query < queries_; ++query) pass.cutoffs.refresh(query);
     pass_ = &pass;
     const int64_t k = batch_.results_.k();
-    if (std::exchange(has_scanned_, true) || !FirstBlock::pays(pass.scan.rows, k))
-      return scan_block(scanner.scan, pass.scan, queries_, search_.team);
-    scan_first_block(scanner, pass, k);
+    const bool small_k = FirstBlock::pays(pass.scan.rows, k);
+    gathers_ = batch_.shares_rows_ && !small_k;  // the thresholds stand still meanwhile
+    if (!std::exchange(has_scanned_, true) && small_k) return scan_first_block(scanner, pass, k);
+    scan_block(scanner.scan, pass.scan, queries_, search_.team);
+    rescore_gathered(pass);
   }
 
   // Each worker starts on other queries, so that most find a threshold that another has raised. A float32 scan has to
@@ -123,16 +125,15 @@ class Worker {
     } else {
       scan_floats();
     }
-    bound_rests_.note(!telling || rescored_ * rescoring_nanoseconds(search_.corpus, sketch) <=
-                                      kExactMargin * exact_scan_nanoseconds(search_, block_.rows(), queries_));
+    bound_rests_.note(!telling || bound_paid(search_, sketch, block_.rows(), queries_, rescored_, in_vain_));
   }
 
   void scan_floats() {
     if (!floats_) floats_.emplace(*this, batch_.float_queries());
-    by_columns_ ? block_.as_columns(floats_->scan) : block_.as_floats(floats_->scan);
+    in_place_ ? block_.as_they_are(floats_->scan) : block_.as_floats(floats_->scan);
     scan(*search_.kernel.floats, *floats_);
     sketch_rests_.take();
-    by_columns_ = by_columns_ && columns_pay(rescored_, block_.rows());
+    in_place_ = in_place_ && in_place_pays(rescored_, block_.rows());
   }
 
   void scan_sketch() {
@@ -161,23 +162,39 @@ class Worker {
     Pass& pass = *self.pass_;
     const int64_t slot = self.block_.slot(row);
     if (!self.search_.own.admits(self.batch_.queries_.number(query), slot)) return;
-    self.consider(pass, {upper, query, slot}, coding_margin(pass.packed.terms(query).factors, scan.terms[row]),
-                  self.floats_ && &pass == &*self.floats_ ? reinterpret_cast<const float*>(scan.row[row]) : nullptr);
+    self.consider(pass, {upper, query, slot}, coding_margin(pass.packed.terms(query).factors, scan.terms[row]), row);
   }
 
-  void consider(Pass& pass, const Pair& pair, float margin, const float* row = nullptr) {
+  // `row` is in the block that is being scanned, or -1.
+  void consider(Pass& pass, const Pair& pair, float margin, int row = -1) {
     const auto [upper, query, slot] = pair;
     const float cutoff = pass.cutoffs.of(query, slot, upper);
     if (upper < cutoff) return;
     if (upper - margin < cutoff) {
       ++in_vain_;
-      rescorer_.postpone(pair, pass.cutoffs);
-    } else {
-      ++rescored_;
-      in_vain_ += !rescorer_.rescore(query, slot, row);
-      pass.cutoffs.refresh(query);
+      return rescorer_.postpone(pair, pass.cutoffs);
     }
+    ++rescored_;
+    if (row >= 0 && gathers_) {
+      gathered_.push_back({upper, query, row});
+      if (gathered_.size() == kMostGathered) rescore_gathered(pass);
+      return;
+    }
+    const char* const* rows = row >= 0 ? rows_at_hand(pass) : nullptr;
+    in_vain_ += !rescorer_.rescore(query, slot, rows ? reinterpret_cast<const float*>(rows[row]) : nullptr);
+    pass.cutoffs.refresh(query);
   }
+
+  const char* const* rows_at_hand(const Pass& pass) const {
+    return floats_ && &pass == &*floats_ && !pass.scan.in_place.data ? pass.scan.row : nullptr;
+  }
+
+  void rescore_gathered(Pass& pass) {
+    in_vain_ += gathered_.size() - rescorer_.rescore_block(gathered_, block_, rows_at_hand(pass));
+    gathered_.clear();
+  }
+
+  static constexpr size_t kMostGathered = 1 << 14;
 
   Batch& batch_;
   const Search& search_;
@@ -188,7 +205,8 @@ class Worker {
   std::optional<HeadScan> head_;
   std::optional<ExactScanner> exact_;
   Pass* pass_ = nullptr;
-  bool has_scanned_ = false, by_columns_ = batch_.by_columns_;
+  std::vector<Pair> gathered_;
+  bool has_scanned_ = false, gathers_ = false, in_place_ = batch_.in_place_;
   int64_t rescored_ = 0, in_vain_ = 0;  // of this block's survivors
   int64_t head_chances_ = 0, head_paid_ = 0;
   Rest<1, 6> head_rests_, bound_rests_;  // whose turns are blocks
@@ -201,6 +219,7 @@ Batch::Batch(const Search& search, const Party& party, const float* centre, cons
       party_(party),
       all_exact_(quicker_way(search, centre, party.row_count, queries.count(), hits).exact),
       exact_beats_floats_(quicker_way(search, false, party.row_count, queries.count(), hits).exact),
+      shares_rows_(sorting_pays(search.corpus, (queries.count() - 1) * hits, party.row_count)),
       centre_(all_exact_ ? nullptr : centre),
       queries_(queries),
       results_(results),
@@ -218,13 +237,13 @@ Batch::Batch(const Search& search, const Party& party, const float* centre, cons
   span_ = party.rows ? passing : corpus.count;
   const int64_t row_bytes = code_pitch(corpus.dim) * (centre ? 1 : 4);
   block_rows_ = int(std::min<int64_t>(passing, Block::capacity_for(once ? ceil_div(row_bytes, 8) : row_bytes)));
-  by_columns_ = !centre && !all_exact_ && !party.rows && !search.filter.mask && !corpus.locations &&
-                corpus.count == corpus.borrowed.count && has_plain_columns(corpus.borrowed) &&
-                queries.count() <= search.kernel.floats->few_for(corpus.dim) &&
-                columns_pay(hits * queries.count(), passing);
-  // A column is read quickly only in long runs.
-  if (const int64_t values = by_columns_ ? 1 << 20 : 1 << 18;
-      is_column_major(corpus.borrowed) && !(centre && corpus.sketch))
+  in_place_ = !centre && !all_exact_ && !party.rows && !search.filter.mask && !corpus.locations &&
+              corpus.count == corpus.borrowed.count && scans_in_place(corpus.borrowed) &&
+              queries.count() <= search.kernel.floats->few_for(corpus.dim) &&
+              in_place_pays(hits * queries.count(), passing);
+  // Those, and any column, are read quickly only in long runs.
+  if (const int64_t values = in_place_ ? 1 << 20 : 1 << 18;
+      (in_place_ || is_column_major(corpus.borrowed)) && !(centre && corpus.sketch))
     block_rows_ = int(
         lesser(passing, std::clamp<int64_t>(values / corpus.dim / kRowGroup * kRowGroup, block_rows_, kMostBlockRows)));
   // A chunk is a run of blocks: long enough to stream well, short enough to balance the threads.

@@ -29,13 +29,13 @@ class Batch {
 
   const Search& search_;
   const Party& party_;
-  bool all_exact_, exact_beats_floats_;
+  bool all_exact_, exact_beats_floats_, shares_rows_;
   const float* centre_;
   const Queries& queries_;
   Results& results_;
   int threads_, block_rows_;
   bool reads_gaps_;  // whether a scan of the sketch goes straight over the rows that the filter leaves out
-  bool by_columns_;  // whether a float32 scan reads a column-major array in place
+  bool in_place_;    // whether a float32 scan reads a column-major array in place
   int64_t span_;     // the slots, or the entries of the party's list
   int64_t chunk_size_, chunks_, chunk_stride_;
   std::atomic<int64_t> next_chunk_{0}, started_{0};

@@ -11,7 +11,7 @@ from corpora import KINDS, draw
 from hypothesis import given
 from hypothesis import strategies as st
 from machine import device_of, kernels
-from oracle import METRICS, check_kernel, check_pruning
+from oracle import METRICS, check_kernel, check_pruning, same_bits
 
 import simsearch
 from simsearch._devices import interface
@@ -105,6 +105,18 @@ def test_top_k_loses_neighbours_when_the_bound_is_too_tight(device, monkeypatch)
     monkeypatch.setattr(interface, "TRUST", (0, 1, 1))
     with pytest.raises(AssertionError):
         check_kernel(kernel, q, x, 10)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_few_rows_lose_neighbours_without_an_allowance_for_rounding(metric, monkeypatch):
+    """Each row has a twin, which float32 sums can hardly tell from it."""
+    q, x = (3 + part for part in draw("gaussian", 2000, 200, 300))
+    x[1::2] = x[::2] * (1 + 1e-6 * draw("gaussian", 1, 100, 300, 1)[1])
+    expected = simsearch.topk(q, x, 1, metric=metric, kernel="scalar")
+    same_bits(simsearch.topk(q, x, 1, metric=metric, device="cpu"), expected)
+    monkeypatch.setattr(interface, "TRUST", (1, 0, 1))
+    with pytest.raises(AssertionError):
+        same_bits(simsearch.topk(q, x, 1, metric=metric, device="cpu"), expected)
 
 
 @pytest.mark.parametrize("queries", [1, 40])

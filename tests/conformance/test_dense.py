@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from corpora import KINDS, draw, gaussian
-from machine import counting, is_emulated
+from machine import counting, device_of, is_emulated, kernels
 from oracle import METRICS, same_bits
 
 import simsearch
@@ -158,6 +158,59 @@ def test_columns_that_are_scanned_in_place(dtype, metric, queries, rows, dim):
     for threads in (1, 3):
         found = simsearch.topk(q, np.asfortranarray(x, dtype), 3, metric=metric, device="cpu", threads=threads)
         same_bits(found, by_pairs(q, x, 3, metric))
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("step", [1, -2])
+@pytest.mark.parametrize("dim", [1, 3, 4, 7, 9, 16, 29, 70])
+def test_rows_of_float64_that_are_scanned_in_place(metric, step, dim):
+    """They are rounded to float32 first, like any others. The columns beside them are not read."""
+    random = np.random.default_rng(0)
+    wider = np.full((9001, dim + 1), np.nan)
+    wider[:, :dim] = random.standard_normal((9001, dim))
+    q, x = random.standard_normal((2, dim)), wider[::step, :dim]
+    x[::97], x[1500], x[-1] = 0, 1e-30 * q[0], q[-1]
+    for count, threads in ((1, 1), (2, 3)):
+        found = simsearch.topk(q[:count], x, 3, metric=metric, device="cpu", threads=threads)
+        same_bits(found, by_pairs(q[:count], x.astype(np.float32), 3, metric))
+
+
+@pytest.mark.parametrize("bit", [0, 31, 32])
+def test_a_row_of_float64_with_one_bit_is_not_taken_for_zero(bit):
+    q, x = (part.astype(np.float64) for part in draw("gaussian", 1, 3001, 21))
+    x[2900] = 0
+    x.view(np.uint64)[2900, 20] = 1 << bit
+    with pytest.raises(ValueError, match="row 2900 does not fit"):
+        simsearch.topk(q, x, 1, device="cpu")
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("queries", "dim"), [(1, 5), (2, 64), (3, 131), (5, 263)])
+def test_few_queries_that_want_all_the_rows(kind, metric, queries, dim):
+    """So few that the exact scan reads the rows where they are."""
+    q, x = draw(kind, queries, 333, dim)
+    same_bits(simsearch.topk(q, x, len(x), metric=metric, device="cpu"), by_pairs(q, x, len(x), metric))
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("queries", [50, 300])
+def test_many_queries_that_rescore_the_same_rows(dtype, metric, queries):
+    """The queries are alike, so that all of them want the same rows."""
+    q, x = draw("gaussian", queries, 7000, 53)
+    q, x = q[0] + 0.3 * q, x.astype(dtype)
+    index, expected = simsearch.Index(x, metric=metric, device="cpu"), by_pairs(q, x, 300, metric)
+    for kernel in (name for name in kernels() if device_of(name) == "cpu"):
+        same_bits(index.search(q, 300, kernel=kernel, threads=2), expected)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_a_bad_row_that_many_queries_rescore_is_named(metric):
+    q, x = draw("gaussian", 50, 7000, 53)
+    x[4321, 50] = np.inf
+    with pytest.raises(ValueError, match="row 4321 has inf"):
+        simsearch.topk(q, x, 300, metric=metric, kernel="scalar")
 
 
 @pytest.mark.large  # a sanitizer pads every frame, and then needs a few KB more

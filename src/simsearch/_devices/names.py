@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args
 VENDORS = ("cuda", "hip")
 
 # Those that some build has, to tell a kernel that cannot run here from a misspelt one.
-CpuKernel = Literal["scalar", "avx2", "avx2-omp", "avx2-int8", "avx512-int8", "amx-int8", "neon", "neon-int8"]
+CpuKernel = Literal["scalar", "avx2", "avx2-omp", "avx512", "avx2-int8", "avx512-int8", "amx-int8", "neon", "neon-int8"]
 CudaKernel = Literal[
     "cuda-naive", "cuda-tiled", "cuda-cublas", "cuda-tf32", "cuda-int8", "cuda-int8-mma", "cuda-int8-dp4a"
 ]

@@ -19,6 +19,7 @@ from .cost import Grouping, Profile, Rates
 
 CPU_ROUTES = {route: cpu.expected_kernel(sketch=route != "floats") for route in ("floats", "sketching", "index")}
 _MULTIPLY = {"avx2-int8": 0.010, "avx512-int8": 0.005, "amx-int8": 0.0022}.get(CPU_ROUTES["index"].name, 0.017)
+_MULTIPLY_FLOATS = 0.015 if CPU_ROUTES["floats"].name == "avx512" else 0.027
 CENTRE_NANOSECONDS = 40e3  # to fetch a sample of a corpus on the device, and send its centre back
 
 # Our own kernels on 16 Xeon cores and an H100. The CPU's rates are about a quarter above what a quiet host calibrates
@@ -27,12 +28,12 @@ DEFAULT = Profile(
     name="default",
     threads=16,
     cpu={
-        "floats": Rates(10e3, 1.2, 0.13, 0.05, 0.027, plain=0.04),
+        "floats": Rates(10e3, 1.2, 0.13, 0.05, _MULTIPLY_FLOATS, plain=0.04),
         "sketching": Rates(14e3, 2, 0.13, 0.16, _MULTIPLY, 0.4, plain=0.02, row=30),
         "index": Rates(6e3, 2, 0.12, 0.03, _MULTIPLY, plain=0.02, row=3),
     },
     team={
-        "floats": Rates(40e3, 0.06, 0.01, 0.008, 0.0021, plain=0.004),
+        "floats": Rates(40e3, 0.06, 0.01, 0.008, _MULTIPLY_FLOATS / 13, plain=0.004),
         "sketching": Rates(64e3, 0.08, 0.01, 0.014, _MULTIPLY / 10, 0.8, plain=0.002, row=3),
         "index": Rates(26e3, 0.1, 0.012, 0.008, _MULTIPLY / 10, plain=0.002, row=0.3),
     },
