@@ -53,6 +53,8 @@ class Answerer {
     if (bounded) {
       make_bounds(bounded);
       // A query's steps wait for each other, so each step is taken for all of them, which the CPU then overlaps.
+      for (int i = 0; i < bounded; ++i) bounded_[i]->least = ops_.find_bar(line(i), rows_.count, k_, spare_);
+      for (int i = 0; i < bounded; ++i) allow_margin(*bounded_[i]);
       for (int i = 0; i < bounded; ++i) list_by_bounds(*bounded_[i], i);
       for (int i = 0; i < bounded; ++i) rescore(*bounded_[i]);
       for (int i = 0; i < bounded; ++i) {
@@ -90,6 +92,7 @@ class Answerer {
     double square;
     List listed;
     float least;  // of the listed rows' values
+    float margin;
   };
 
   float* line(int i) const { return &lines_[i * rows_.pitch]; }
@@ -120,12 +123,13 @@ class Answerer {
     return {line(i), places, ops_.list_reaching(line(i), rows_.count, least, line(i), places)};
   }
 
+  void allow_margin(Query& query) const { query.least -= query.margin = bound_.margin(query.square, query.least); }
+
   // Lists none where too many rows are near the k-th.
   void list_by_bounds(Query& query, int i) {
-    const float bar = ops_.find_bar(line(i), rows_.count, k_, spare_), allowed = bound_.margin(query.square, bar);
-    List& listed = query.listed = list_reaching(i, query.least = bar - allowed);
+    List& listed = query.listed = list_reaching(i, query.least);
     if ((listed.count - k_) * listed_row_nanoseconds(dim_) > narrowing_nanoseconds(listed.count)) {
-      query.least = greater(query.least, ops_.find_bar(listed.values, listed.count, k_, spare_) - allowed);
+      query.least = greater(query.least, ops_.find_bar(listed.values, listed.count, k_, spare_) - query.margin);
       listed.narrow(query.least, listed.count);
     }
     if (listed.count > affordable_) listed.count = 0;
