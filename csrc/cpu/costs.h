@@ -29,18 +29,18 @@ inline double interleaved_nanoseconds(const Search& search, int64_t rows, int64_
   return rows * (2 + 0.4 * search.corpus.dim) + queries * merit_line_nanoseconds(search, rows);
 }
 
-inline double in_place_nanoseconds(const Search& search, int64_t rows, int64_t queries) {
+inline double uninterleaved_nanoseconds(const Search& search, int64_t rows, int64_t queries) {
   const double reading = rows * (3 + search.corpus.dim * (search.corpus.metric == Metric::l2 ? 0.15 : 0.2));
   return reading + queries * (3 * rows + 1.3 * merit_line_nanoseconds(search, rows));
 }
 
 // Whether so many queries repay the exact scan for interleaving its rows.
 inline bool interleaving_pays(const Search& search, int64_t rows, int64_t queries) {
-  return interleaved_nanoseconds(search, rows, queries) < in_place_nanoseconds(search, rows, queries);
+  return interleaved_nanoseconds(search, rows, queries) < uninterleaved_nanoseconds(search, rows, queries);
 }
 
 inline double exact_scan_nanoseconds(const Search& search, int64_t rows, int64_t queries) {
-  return lesser(interleaved_nanoseconds(search, rows, queries), in_place_nanoseconds(search, rows, queries));
+  return lesser(interleaved_nanoseconds(search, rows, queries), uninterleaved_nanoseconds(search, rows, queries));
 }
 
 // The exact scan must promise to be so much quicker, since a bound often spares more than these figures say.

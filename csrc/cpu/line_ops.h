@@ -1,4 +1,5 @@
-// Making and reading a line: one query's bounds or merits, for all of a few rows. Part of row_ops_impl.h.
+// Making and reading a line: one query's merits, or its values of line_bound.h, for all of a few rows. Part of
+// row_ops_impl.h.
 #pragma once
 
 #include "row_ops.h"

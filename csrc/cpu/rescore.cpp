@@ -41,8 +41,7 @@ bool Rescorer::rescore(int query, int64_t slot, const float* row) {
 
 // slot_of(place) and row_of(place) take a pair's `slot`. The second gives null for a row that is not at hand.
 template <class Slot, class Row>
-int64_t Rescorer::rescore_by_rows(const std::vector<Pair>& pairs, Slot slot_of, Row row_of) {
-  const int64_t count = pairs.size();
+int64_t Rescorer::rescore_by_rows(const Pair* pairs, int64_t count, Slot slot_of, Row row_of) {
   if (count == 0) return 0;
   Buffer<uint64_t> keys(2 * count);
   for (int64_t i = 0; i < count; ++i) keys[i] = uint64_t(pairs[i].slot) << 32 | i;
@@ -67,13 +66,17 @@ int64_t Rescorer::rescore_by_rows(const std::vector<Pair>& pairs, Slot slot_of, 
 
 int64_t Rescorer::rescore_block(const std::vector<Pair>& pairs, const Block& block, const char* const* rows) {
   return rescore_by_rows(
-      pairs, [&](int64_t row) { return block.slot(int(row)); },
+      pairs.data(), pairs.size(), [&](int64_t row) { return block.slot(int(row)); },
       [&](int64_t row) { return rows ? reinterpret_cast<const float*>(rows[row]) : nullptr; });
 }
 
 void Rescorer::rescore_postponed(const std::vector<Pair>& pairs) {
   if (queries_.count() > 1 && sorting_pays(corpus_, 2.0 * pairs.size(), corpus_.count)) {
-    rescore_by_rows(pairs, [](int64_t slot) { return slot; }, [](int64_t) -> const float* { return nullptr; });
+    // They came a block at a time, so those of one row are near each other.
+    for (size_t first = 0; first < pairs.size(); first += kMostSorted)
+      rescore_by_rows(
+          &pairs[first], lesser(kMostSorted, pairs.size() - first), [](int64_t slot) { return slot; },
+          [](int64_t) -> const float* { return nullptr; });
     return;
   }
   for (size_t i = 0; i < pairs.size(); ++i) {

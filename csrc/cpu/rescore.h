@@ -11,6 +11,8 @@ namespace simsearch::cpu {
 
 class Rescorer {
  public:
+  static constexpr size_t kMostSorted = 1 << 15;  // pairs at once
+
   Rescorer(const Corpus& corpus, const RowOps& ops, const Queries& queries, Results& results, Team& team)
       : corpus_(corpus), ops_(ops), queries_(queries), results_(results), team_(team) {}
 
@@ -27,7 +29,7 @@ class Rescorer {
   const float* read(int64_t slot);
   void note_work(int64_t pairs);
   template <class Slot, class Row>
-  int64_t rescore_by_rows(const std::vector<Pair>& pairs, Slot slot_of, Row row_of);
+  int64_t rescore_by_rows(const Pair* pairs, int64_t count, Slot slot_of, Row row_of);
   void rescore_postponed(const std::vector<Pair>& pairs);
 
   const Corpus& corpus_;

@@ -35,7 +35,7 @@ struct ExactQuery {
 
 // Some rows in float32, interleaved in panels, and their scales and offsets; see line_bound.h.
 struct BoundScan {
-  int64_t dim, pitch;  // of the lines of bounds
+  int64_t dim, pitch;  // of the lines
   int rows;
   const float *panels, *scales, *offsets;
 };
@@ -77,7 +77,8 @@ struct RowOps {
   ExactQuery (*widen_query)(Metric metric, const float* query, double square, int64_t dim, double* room);
   // A line of merits for each of up to kExactQueries. A row that is not finite has NaN.
   void (*exact_merits)(const ExactScan& scan, int count, const ExactQuery* queries, float* merits);
-  // Of one vector with one row or more. Either side may be the queries. Returns the vector's square.
+  // Of one vector with some rows. Either side may be the queries. Returns the vector's square, unless there are no
+  // rows.
   double (*merits_of_rows)(Metric metric, const float* vector, int64_t dim, const ListedRows& rows, float* merits);
   // Writes from[i][j] to to[j * pitch + i].
   void (*interleave)(const float* const* from, int count, int64_t length, float* to, int64_t pitch);

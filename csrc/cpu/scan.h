@@ -26,7 +26,7 @@ struct Scan {
   int64_t dim;
 
   int rows;
-  const char* const* row;  // float32 values or sketch codes
+  const char* const* row;  // float32 values or sketch codes, unless `in_place` is set
   bool adjacent;           // whether the codes of all the rows follow each other in memory
   Rows in_place;  // set where a float32 scan is to read an array as it is: by its columns, or as rows of float64
   ColumnSums* column_sums;

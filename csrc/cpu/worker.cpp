@@ -177,7 +177,7 @@ class Worker {
     ++rescored_;
     if (row >= 0 && gathers_) {
       gathered_.push_back({upper, query, row});
-      if (gathered_.size() == kMostGathered) rescore_gathered(pass);
+      if (gathered_.size() == Rescorer::kMostSorted) rescore_gathered(pass);
       return;
     }
     const char* const* rows = row >= 0 ? rows_at_hand(pass) : nullptr;
@@ -194,8 +194,6 @@ class Worker {
     gathered_.clear();
   }
 
-  static constexpr size_t kMostGathered = 1 << 14;
-
   Batch& batch_;
   const Search& search_;
   int queries_;
@@ -205,7 +203,7 @@ class Worker {
   std::optional<HeadScan> head_;
   std::optional<ExactScanner> exact_;
   Pass* pass_ = nullptr;
-  std::vector<Pair> gathered_;
+  std::vector<Pair> gathered_;  // each with its row of the block for a slot
   bool has_scanned_ = false, gathers_ = false, in_place_ = batch_.in_place_;
   int64_t rescored_ = 0, in_vain_ = 0;  // of this block's survivors
   int64_t head_chances_ = 0, head_paid_ = 0;
@@ -241,7 +239,7 @@ Batch::Batch(const Search& search, const Party& party, const float* centre, cons
               corpus.count == corpus.borrowed.count && scans_in_place(corpus.borrowed) &&
               queries.count() <= search.kernel.floats->few_for(corpus.dim) &&
               in_place_pays(hits * queries.count(), passing);
-  // Those, and any column, are read quickly only in long runs.
+  // Columns, and rows that are scanned as they are, are read quickly only in long runs.
   if (const int64_t values = in_place_ ? 1 << 20 : 1 << 18;
       (in_place_ || is_column_major(corpus.borrowed)) && !(centre && corpus.sketch))
     block_rows_ = int(

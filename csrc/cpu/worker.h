@@ -35,7 +35,7 @@ class Batch {
   Results& results_;
   int threads_, block_rows_;
   bool reads_gaps_;  // whether a scan of the sketch goes straight over the rows that the filter leaves out
-  bool in_place_;    // whether a float32 scan reads a column-major array in place
+  bool in_place_;    // whether a float32 scan reads an array of float64, or a column-major one, as it is
   int64_t span_;     // the slots, or the entries of the party's list
   int64_t chunk_size_, chunks_, chunk_stride_;
   std::atomic<int64_t> next_chunk_{0}, started_{0};
