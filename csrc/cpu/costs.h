@@ -11,6 +11,13 @@ inline double rescoring_nanoseconds(const Corpus& corpus, bool sketch) {
   return 30 + corpus.dim * (scattered ? 2 : 1 / 6.0);
 }
 
+// Whether a sketch scan that let so many pairs survive in vain beat a float32 scan, which for short rows costs little
+// more.
+inline bool sketch_paid(const Search& search, int64_t rows, int queries, int64_t in_vain) {
+  const double spared = search.corpus.dim * (0.1 + queries * (1 / search.kernel.float_rate - 1 / search.kernel.rate));
+  return in_vain * lesser(12, queries + 1) <= rows * queries && 20 * in_vain <= rows * spared;
+}
+
 // Whether so many pairs are sooner sorted by their rows first, so that each row is read once.
 inline bool sorting_pays(const Corpus& corpus, double pairs, int64_t rows) {
   return corpus.dim >= 48 && pairs >= rows + 200;

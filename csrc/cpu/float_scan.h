@@ -96,6 +96,7 @@ SS_INLINE void float_panel(const Scan& scan, int query, int row) {
     }
   }
   select_queries<kRows, false>(scan, query, row, [&](int r) { return low[r]; });
+  if (query + kLanes >= scan.end_query) return;
   select_queries<kRows, false>(scan, query + kLanes, row, [&](int r) { return high[r]; });
 }
 
@@ -136,7 +137,9 @@ void float_scan(const Scan& scan) {
   }
 }
 
-constexpr Scanner kFloatScanner{float_scan, kFewFloats, kFloatPanel, nullptr, nullptr, nullptr, 32};
+constexpr Scanner float_scanner(ScanFunction scan = float_scan) {
+  return {scan, kFewFloats, kFloatPanel, nullptr, nullptr, nullptr, 32};
+}
 
 }  // namespace
 }  // namespace simsearch::cpu

@@ -1,4 +1,4 @@
 // `neon`: the float32 scan on fmla.
 #include "float_scan.h"
 
-const simsearch::cpu::Scanner simsearch::cpu::kNeon = kFloatScanner;
+const simsearch::cpu::Scanner simsearch::cpu::kNeon = float_scanner();

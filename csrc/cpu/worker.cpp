@@ -121,7 +121,7 @@ class Worker {
     if (sketch) {
       if (!coded_) coded_.emplace(*this, *batch_.coded_);
       if (!scan_head()) scan_sketch();
-      sketch_rests_.note(in_vain_ * std::min(12, queries_ + 1) <= int64_t(block_.rows()) * queries_);
+      sketch_rests_.note(sketch_paid(search_, block_.rows(), queries_, in_vain_));
     } else {
       scan_floats();
     }
