@@ -96,7 +96,6 @@ SS_INLINE void float_panel(const Scan& scan, int query, int row) {
     }
   }
   select_queries<kRows, false>(scan, query, row, [&](int r) { return low[r]; });
-  if (query + kLanes >= scan.end_query) return;
   select_queries<kRows, false>(scan, query + kLanes, row, [&](int r) { return high[r]; });
 }
 
