@@ -21,6 +21,11 @@ SS_INLINE double fold(Doubles (&s)[kSumVectors]) {
 SS_INLINE Doubles load_widened(const double* from) { return load<Doubles>(from); }
 SS_INLINE Doubles load_first_widened(const double* from, int64_t) { return load<Doubles>(from); }
 
+template <bool kDifference>
+SS_INLINE void add_terms(Doubles q, Doubles x, Doubles& sums) {
+  sums = kDifference ? fused(q - x, q - x, sums) : sums + q * x;
+}
+
 // Writes the sums of `row` with kOthers vectors, and after them, if kSums is one more, its own square. One sum alone
 // waits for its loads, so several share those of the row. As many partial sums as fit the registers go at a time.
 template <bool kDifference, int kOthers, int kSums, class Element>
@@ -32,10 +37,7 @@ SS_INLINE void canonical(const Element* const* others, const float* row, int64_t
     Doubles sums[kAtOnce][kSums] = {};
     const auto add = [&](int i, auto read) __attribute__((always_inline)) {
       const Doubles x = read(row);
-      SS_UNROLL for (int s = 0; s < kOthers; ++s) {
-        const Doubles y = read(others[s]);
-        sums[i][s] = kDifference ? fused(y - x, y - x, sums[i][s]) : sums[i][s] + y * x;
-      }
+      SS_UNROLL for (int s = 0; s < kOthers; ++s) add_terms<kDifference>(read(others[s]), x, sums[i][s]);
       if constexpr (kSums > kOthers) sums[i][kOthers] += x * x;
     };
     for (int64_t j = part * kDoubles; j < whole; j += kPartialSums) {

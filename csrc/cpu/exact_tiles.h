@@ -132,11 +132,6 @@ SS_INLINE unsigned round_merits(const Doubles* sums, const ExactQuery& query, co
   return not_below(__builtin_convertvector(high == joined(lows[0], lows[1]), Floats), Floats{});
 }
 
-template <bool kDifference>
-SS_INLINE void add_terms(Doubles q, Doubles x, Doubles& sums) {
-  sums = kDifference ? fused(q - x, q - x, sums) : sums + q * x;
-}
-
 // Each of these two gives two vectors of sums for each query, with a row of the panel to a lane.
 template <bool kDifference, int kQueries>
 SS_INLINE void sum_interleaved(const double* panel, int64_t dim, const ExactQuery* queries, Doubles* sums) {

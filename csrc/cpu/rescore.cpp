@@ -39,20 +39,19 @@ bool Rescorer::rescore(int query, int64_t slot, const float* row) {
   return results_.offer(query, {merit(corpus_.metric, sums, queries_.square(query)), corpus_.id(slot)}, slot);
 }
 
-// slot_of(place) and row_of(place) take a pair's `slot`. The second gives null for a row that is not at hand.
-template <class Slot, class Row>
-int64_t Rescorer::rescore_by_rows(const Pair* pairs, int64_t count, Slot slot_of, Row row_of) {
+int64_t Rescorer::rescore_by_rows(const Pair* pairs, int64_t count, const Block* block, const char* const* rows) {
   if (count == 0) return 0;
   Buffer<uint64_t> keys(2 * count);
   for (int64_t i = 0; i < count; ++i) keys[i] = uint64_t(pairs[i].slot) << 32 | i;
   const uint64_t* sorted = sort_keys(keys.get(), count, keys.get() + count, team_);
   const auto pair = [&](int64_t i) -> const Pair& { return pairs[uint32_t(sorted[i])]; };
+  const auto slot_of = [&](int64_t place) { return block ? block->slot(int(place)) : place; };
   int64_t beating = 0;
   for (int64_t next = 0; next < count;) {
     const int64_t place = pair(next).slot, slot = slot_of(place), id = corpus_.id(slot);
     int queries[kMostOfOneRow], some = 0;
     while (next < count && some < kMostOfOneRow && pair(next).slot == place) queries[some++] = pair(next++).query;
-    const float* row = row_of(place);
+    const float* row = rows ? reinterpret_cast<const float*>(rows[place]) : nullptr;
     if (!row && next < count) fetch(slot_of(pair(next).slot));
     float merits[kMostOfOneRow];
     if (!is_finite(ops_.merits_of_rows(corpus_.metric, row ? row : read(slot), corpus_.dim,
@@ -64,19 +63,11 @@ int64_t Rescorer::rescore_by_rows(const Pair* pairs, int64_t count, Slot slot_of
   return beating;
 }
 
-int64_t Rescorer::rescore_block(const std::vector<Pair>& pairs, const Block& block, const char* const* rows) {
-  return rescore_by_rows(
-      pairs.data(), pairs.size(), [&](int64_t row) { return block.slot(int(row)); },
-      [&](int64_t row) { return rows ? reinterpret_cast<const float*>(rows[row]) : nullptr; });
-}
-
 void Rescorer::rescore_postponed(const std::vector<Pair>& pairs) {
   if (queries_.count() > 1 && sorting_pays(corpus_, 2.0 * pairs.size(), corpus_.count)) {
     // They came a block at a time, so those of one row are near each other.
     for (size_t first = 0; first < pairs.size(); first += kMostSorted)
-      rescore_by_rows(
-          &pairs[first], lesser(kMostSorted, pairs.size() - first), [](int64_t slot) { return slot; },
-          [](int64_t) -> const float* { return nullptr; });
+      rescore_by_rows(&pairs[first], lesser(kMostSorted, pairs.size() - first));
     return;
   }
   for (size_t i = 0; i < pairs.size(); ++i) {

@@ -18,8 +18,10 @@ class Rescorer {
 
   // Returns whether the pair beat its threshold. `row` has its values, if they are at hand. Throws BadRow.
   bool rescore(int query, int64_t slot, const float* row = nullptr);
-  // Pairs that have a row of this block for their slot. Returns how many beat their thresholds.
-  int64_t rescore_block(const std::vector<Pair>& pairs, const Block& block, const char* const* rows);
+  // Reads each row once, and returns how many pairs beat their thresholds. With a block, a pair has its row of that for
+  // a slot, and `rows` has their values if they are at hand.
+  int64_t rescore_by_rows(const Pair* pairs, int64_t count, const Block* block = nullptr,
+                          const char* const* rows = nullptr);
   void postpone(const Pair& pair, Cutoffs& cutoffs);
   // Rescores the postponed pairs that still survive.
   void finish(Cutoffs& cutoffs);
@@ -28,8 +30,6 @@ class Rescorer {
   void fetch(int64_t slot) const;
   const float* read(int64_t slot);
   void note_work(int64_t pairs);
-  template <class Slot, class Row>
-  int64_t rescore_by_rows(const Pair* pairs, int64_t count, Slot slot_of, Row row_of);
   void rescore_postponed(const std::vector<Pair>& pairs);
 
   const Corpus& corpus_;

@@ -190,7 +190,8 @@ class Worker {
   }
 
   void rescore_gathered(Pass& pass) {
-    in_vain_ += gathered_.size() - rescorer_.rescore_block(gathered_, block_, rows_at_hand(pass));
+    in_vain_ +=
+        gathered_.size() - rescorer_.rescore_by_rows(gathered_.data(), gathered_.size(), &block_, rows_at_hand(pass));
     gathered_.clear();
   }
 
