@@ -102,7 +102,7 @@ class LaidOutRows {
   const RowOps& ops_;
   Buffer<int64_t> slots_;
   Block block_;
-  std::mutex laying_out_;
+  SpinLock laying_out_;
   Buffer<float> floats_;
   Buffer<double> doubles_;
   std::optional<ExactQueries> widened_;

@@ -4,28 +4,15 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
-#include <thread>
 #include <utility>
 
 #include "../corpus.h"
 #include "../errors.h"
 #include "buffer.h"
 #include "sorting.h"
+#include "threads.h"
 
 namespace simsearch::cpu {
-
-class SpinLock {
- public:
-  void lock() {
-    for (int tries = 0; held_.load(std::memory_order_relaxed) || held_.exchange(true, std::memory_order_acquire);) {
-      if (++tries > 1000) std::this_thread::yield();
-    }
-  }
-  void unlock() { held_.store(false, std::memory_order_release); }
-
- private:
-  std::atomic<bool> held_{false};
-};
 
 // Keeps the hits of a batch of queries that reach each query's threshold.
 class Results {

@@ -12,6 +12,20 @@
 
 namespace simsearch::cpu {
 
+// For the threads of one call. A mutex would wake those that wait one after another, each in tens of microseconds.
+class SpinLock {
+ public:
+  void lock() {
+    for (int tries = 0; held_.load(std::memory_order_relaxed) || held_.exchange(true, std::memory_order_acquire);) {
+      if (++tries > 1000) std::this_thread::yield();
+    }
+  }
+  void unlock() { held_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> held_{false};
+};
+
 // One call's share of the machine.
 class Team {
  public:

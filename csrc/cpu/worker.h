@@ -43,7 +43,7 @@ class Batch {
   std::optional<PackedQueries> coded_, floats_;
   std::optional<HeadQueries> head_;
   std::optional<ExactQueries> exact_;
-  std::mutex packing_;  // of queries for a scan that takes over
+  SpinLock packing_;  // of queries for a scan that takes over
 };
 
 }  // namespace simsearch::cpu
