@@ -86,6 +86,23 @@ inline double passing_hits(int64_t k, int64_t rows) {
   return k == 0 || k >= rows ? k : k * (1 + std::log(1.0 * rows / k));
 }
 
+// Of getting so many rows' codes, which a one-shot search makes again for each batch of queries.
+inline double coding_nanoseconds(const Search& search, int64_t rows) {
+  return rows * search.corpus.dim * (!search.kernel.sketch ? 0 : search.corpus.sketch ? 0.05 : 0.5);
+}
+
+// Whether so many threads sooner take queries of their own, `most_each` at a time, than share each query's rows. Each
+// then goes through all the rows, but none has to start on every query or to contend for its results.
+inline bool own_queries_pay(const Search& search, int64_t rows, int64_t queries, int64_t k, int threads,
+                            int64_t most_each) {
+  const bool few_rows = rows < greater<int64_t>(2048, 16 * k) * threads;
+  const bool full_panels = queries >= kQueryGroup * threads || rows < 256 * lesser<int64_t>(queries, threads);
+  const bool blocks_for_all = rows * search.corpus.dim >= int64_t(threads) << 17;
+  const double sharing = lesser(queries, most_each * threads) * 100.0 * (k + 14);
+  return threads > 1 && queries > 1 && few_rows && full_panels &&
+         (!blocks_for_all || coding_nanoseconds(search, rows) < sharing);
+}
+
 // ---- Few rows; see few_rows.h ----
 
 constexpr double kSortingNanoseconds = 8;  // for each row
@@ -121,9 +138,8 @@ inline FewRowsPlan plan_for_few_rows(const Search& search, int64_t k) {
                                        : FewRowsPlan::by_merits;
   const int threads = int(lesser<int64_t>(search.team.threads_for(work), ceil_div(queries, kBoundQueries)));
 
-  const bool sketch = search.kernel.sketch;
-  const double reading = rows * dim * (!sketch ? 0 : search.corpus.sketch ? 0.05 : 0.5);
-  const double usual = 2000 + reading + quicker_way(search, sketch, rows, queries, passing_hits(k, rows)).nanoseconds;
+  const double usual = 2000 + coding_nanoseconds(search, rows) +
+                       quicker_way(search, search.kernel.sketch, rows, queries, passing_hits(k, rows)).nanoseconds;
   return {layout + work / threads < usual / search.team.threads_for(usual) ? threads : 0, way, work};
 }
 

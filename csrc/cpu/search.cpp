@@ -26,15 +26,15 @@ void run_batches(const Search& search, const Party& party, const float* centre, 
   const int64_t count = party.queries.count, rows = party.row_count, dim = search.queries.dim;
   const double nanoseconds = scan_nanoseconds(search, rows, count) + count * (k + 2) * (200.0 + dim);
   int threads = kernel.threaded ? lesser(most_threads, search.team.threads_for(nanoseconds)) : 1;
-  // With few rows for each thread, each takes queries of its own instead.
-  const bool split_queries = threads > 1 && count > 1 && rows < greater<int64_t>(2048, 16 * k) * threads &&
-                             (count >= kQueryGroup * threads || rows < 256 * lesser<int64_t>(count, threads));
-  if (split_queries) threads = int(lesser<int64_t>(threads, count));
-  const int sharers = split_queries ? threads : 1;
   const int64_t bytes_each =
       10 * dim + (search.groups ? k * BestGroups::kBytesPerHit : BestK::room_for(k) * sizeof(Hit));
-  int64_t size = std::clamp<int64_t>(kBatchBytes / sharers / bytes_each, 1, kBatchQueries);
-  size = ceil_div(count, round_up(ceil_div(count, size), sharers));
+  const auto most_each = [&](int sharers) {
+    return std::clamp<int64_t>(kBatchBytes / sharers / bytes_each, 1, kBatchQueries);
+  };
+  const bool split_queries = own_queries_pay(search, rows, count, k, threads, most_each(threads));
+  if (split_queries) threads = int(lesser<int64_t>(threads, count));
+  const int sharers = split_queries ? threads : 1;
+  int64_t size = ceil_div(count, round_up(ceil_div(count, most_each(sharers)), sharers));
   if (size > kQueryGroup) size = round_up(size, kQueryGroup);
 
   // Returns the queries whose guess was too high.
