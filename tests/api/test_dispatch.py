@@ -86,6 +86,14 @@ def test_a_gpu_is_started_only_for_work_that_pays_for_it(fake):
     assert plan(100, 10_000, 768).device == "cuda" and plan(1, 100, 8).device == "cpu"
 
 
+def test_a_team_keeps_a_batch_for_few_rows_only_where_there_is_little_to_rescore():
+    def stays(rows, k):
+        work = Work(4096, rows, 768, k)
+        return cost.on_cpu(profiles.DEFAULT, work, 16).seconds < cost.on_gpu(profiles.DEFAULT, work).seconds
+
+    assert stays(1, 1) and stays(16, 1) and not stays(50, 10)
+
+
 def test_an_index_moves_once_its_work_has_paid_for_the_copy(fake):
     work, placement = Work(1, 10**6, 768, 10, indexed=True), Placement(Whereabouts())
     chosen = [routes.choose(work, routes.ANYWHERE, placement, settings.threads_for()).device for _ in range(200)]

@@ -138,10 +138,11 @@ def few_rows_seconds(profile: Profile, work: Work, threads: int) -> float:
     if work.rows > _FEW_ROWS or work.rows * work.dim > _FEW_VALUES:
         return math.inf
     rates, width = profile.cpu["floats"], work.dim + ROW_OVERHEAD
-    each = max(work.rows, 16) * (work.dim + 8) + 4 * min(work.k, work.rows) * (width + 200) + 10 * width
-    laying_out, answering = 20 * work.rows * width * rates.multiply, work.queries * each * rates.multiply
+    products, rescored = max(work.rows, 16) * (work.dim + 8), min(work.k, work.rows) * (width + 200)
+    laying_out = work.rows * width * rates.query  # as a batch's queries are
+    answering = work.queries * (products * rates.multiply + rescored * rates.hit)
     if (sharers := min(threads, profile.threads, work.queries // 6)) > 1:
-        answering = min(answering, profile.team["floats"].call + 1.5 * answering / sharers)
+        answering = min(answering, profile.team["floats"].call + 2.5 * answering / sharers)
     return (rates.call + laying_out + answering) * 1e-9
 
 

@@ -19,7 +19,6 @@ from .cost import Grouping, Profile, Rates
 
 CPU_ROUTES = {route: cpu.expected_kernel(sketch=route != "floats") for route in ("floats", "sketching", "index")}
 _MULTIPLY = {"avx2-int8": 0.010, "avx512-int8": 0.005, "amx-int8": 0.0022}.get(CPU_ROUTES["index"].name, 0.017)
-# The rate for avx512 is not the Xeon's own: it is AVX2's, scaled as on a Zen 5 core.
 _MULTIPLY_FLOATS = 0.015 if CPU_ROUTES["floats"].name == "avx512" else 0.027
 CENTRE_NANOSECONDS = 40e3  # to fetch a sample of a corpus on the device, and send its centre back
 
