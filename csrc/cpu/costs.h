@@ -95,12 +95,12 @@ inline double coding_nanoseconds(const Search& search, int64_t rows) {
 // then goes through all the rows, but none has to start on every query or to contend for its results.
 inline bool own_queries_pay(const Search& search, int64_t rows, int64_t queries, int64_t k, int threads,
                             int64_t most_each) {
-  const bool few_rows = rows < greater<int64_t>(2048, 16 * k) * threads;
-  const bool full_panels = queries >= kQueryGroup * threads || rows < 256 * lesser<int64_t>(queries, threads);
-  const bool blocks_for_all = rows * search.corpus.dim >= int64_t(threads) << 17;
-  const double sharing = lesser(queries, most_each * threads) * 100.0 * (k + 14);
-  return threads > 1 && queries > 1 && few_rows && full_panels &&
-         (!blocks_for_all || coding_nanoseconds(search, rows) < sharing);
+  if (threads == 1 || queries == 1 || rows >= greater<int64_t>(2048, 16 * k) * threads) return false;
+  const bool panels_for_all = queries >= kQueryGroup * threads;
+  if (!panels_for_all && rows >= 256 * lesser<int64_t>(queries, threads)) return false;
+  constexpr int64_t kHalfBlock = 1 << 17;  // values; with fewer for each, threads that shared rows would stand idle
+  const double sharing_nanoseconds = lesser(queries, most_each * threads) * (1400 + 100.0 * k);
+  return rows * search.corpus.dim < kHalfBlock * threads || coding_nanoseconds(search, rows) < sharing_nanoseconds;
 }
 
 // ---- Few rows; see few_rows.h ----
