@@ -80,15 +80,16 @@ SS_INLINE void write_terms(const Scan& scan, int row) {
 // Six rows against a panel of two vectors of queries: twelve sums in registers, and eight loads for twelve FMAs.
 constexpr int kFloatPanel = 2 * kLanes;
 
+template <bool kFirst>
 SS_INLINE void float_panel(const Scan& scan, int query, int row) {
   constexpr int kRows = 6;
   const float* q = reinterpret_cast<const float*>(scan.queries + query * scan.query_bytes);
   const float* x[kRows];
   SS_UNROLL for (int r = 0; r < kRows; ++r) x[r] = reinterpret_cast<const float*>(scan.row[row + r]);
-  for (int next = int(round_up(row, 4)); query == 0 && next < row + kRows; next += 4) write_terms(scan, next);
+  for (int next = int(round_up(row, 4)); kFirst && next < row + kRows; next += 4) write_terms(scan, next);
   Floats low[kRows] = {}, high[kRows] = {};
   for (int64_t j = 0; j < scan.dim; ++j, q += kFloatPanel) {
-    fetch_ahead<kRows, sizeof(float)>(scan, row, j * sizeof(float));  // by every panel, which spares a branch
+    if (kFirst) fetch_ahead<kRows, sizeof(float)>(scan, row, j * sizeof(float));
     const Floats a = load<Floats>(q), b = load<Floats>(q + kLanes);
     SS_UNROLL for (int r = 0; r < kRows; ++r) {
       low[r] += a * x[r][j];
@@ -132,7 +133,8 @@ void float_scan(const Scan& scan) {
   if (scan.in_place.data) return scan.in_place.dense() ? scan_rows<double>(scan) : scan_columns(scan);
   if (scan.panel == 1) return scan_rows<float>(scan);
   for (int query = scan.first_query; query < scan.end_query; query += kFloatPanel) {
-    for (int row = 0; row < scan.rows; row += 6) float_panel(scan, query, row);
+    for (int row = 0; row < scan.rows; row += 6)
+      query == 0 ? float_panel<true>(scan, query, row) : float_panel<false>(scan, query, row);
   }
 }
 

@@ -57,12 +57,14 @@ struct Scan {
 };
 
 // For a panel that is at byte `at` of kRows rows from `row` on, and takes kStep bytes at a time: fetches a share of the
-// next rows. Fetching them all at once would stall it.
+// next rows. Fetching them all at once would stall it. Long rows are fetched a line behind: where they lie a multiple
+// of 4 KB apart, as at 1,024 dimensions, the same byte of each has one set of the cache, which the panel's rows fill.
 template <int kRows, int kStep>
 SS_INLINE void fetch_ahead(const Scan& scan, int row, uint64_t at) {
   constexpr int kTurns = lesser(64 / kStep, int(round_up(kRows, 4))), kEach = int(ceil_div(kRows, kTurns));
   const char* const* rows = scan.row + row + kRows + at / kStep % kTurns * kEach;
-  for (int i = 0; i < kEach; ++i) __builtin_prefetch(rows[i] + at, 0, 2);
+  const int64_t lag = scan.query_bytes >= 1024 ? 64 : 0;
+  for (int i = 0; i < kEach; ++i) __builtin_prefetch(rows[i] + at - lag, 0, 2);
 }
 
 using ScanFunction = void (*)(const Scan&);
