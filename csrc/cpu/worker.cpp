@@ -133,7 +133,9 @@ class Worker {
     in_place_ ? block_.as_they_are(floats_->scan) : block_.as_floats(floats_->scan);
     scan(*search_.kernel.floats, *floats_);
     sketch_rests_.take();
-    in_place_ = in_place_ && in_place_pays(rescored_, block_.rows());
+    // The pairs that were foreseen come mostly in the first blocks, and say nothing of the rest.
+    in_place_ = in_place_ && in_place_pays(search_.corpus.borrowed, rescored_ - foreseen_, block_.rows());
+    foreseen_ = greater(0.0, foreseen_ - rescored_);
   }
 
   void scan_sketch() {
@@ -207,6 +209,7 @@ class Worker {
   std::vector<Pair> gathered_;  // each with its row of the block for a slot
   bool has_scanned_ = false, gathers_ = false, in_place_ = batch_.in_place_;
   int64_t rescored_ = 0, in_vain_ = 0;  // of this block's survivors
+  double foreseen_ = batch_.pairs_;     // that have yet to be rescored
   int64_t head_chances_ = 0, head_paid_ = 0;
   Rest<1, 6> head_rests_, bound_rests_;  // whose turns are blocks
   Rest<4, 6> sketch_rests_;              // much survives it at the start of any search
@@ -216,6 +219,7 @@ Batch::Batch(const Search& search, const Party& party, const float* centre, cons
              double hits, int threads)
     : search_(search),
       party_(party),
+      pairs_(hits * queries.count()),
       all_exact_(quicker_way(search, centre, party.row_count, queries.count(), hits).exact),
       exact_beats_floats_(quicker_way(search, false, party.row_count, queries.count(), hits).exact),
       shares_rows_(sorting_pays(search.corpus, (queries.count() - 1) * hits, party.row_count)),
@@ -239,7 +243,7 @@ Batch::Batch(const Search& search, const Party& party, const float* centre, cons
   in_place_ = !centre && !all_exact_ && !party.rows && !search.filter.mask && !corpus.locations &&
               corpus.count == corpus.borrowed.count && scans_in_place(corpus.borrowed) &&
               queries.count() <= search.kernel.floats->few_for(corpus.dim) &&
-              in_place_pays(hits * queries.count(), passing);
+              in_place_pays(corpus.borrowed, pairs_, passing);
   // Columns, and rows that are scanned as they are, are read quickly only in long runs.
   if (const int64_t values = in_place_ ? 1 << 20 : 1 << 18;
       (in_place_ || is_column_major(corpus.borrowed)) && !(centre && corpus.sketch))

@@ -29,6 +29,7 @@ class Batch {
 
   const Search& search_;
   const Party& party_;
+  double pairs_;  // that are expected to enter the results
   bool all_exact_, exact_beats_floats_, shares_rows_;
   const float* centre_;
   const Queries& queries_;
