@@ -27,20 +27,17 @@ struct Dot {
 // A pair's codes sum to at most 127 + 1 in size after rounding, and 255 * 128 fits. The eight codes that share a
 // 16-bit lane have sizes that sum to at most 253 + 4, and 127 * 257 fits, once the offset is taken out.
 float least_step(const float* v, int64_t dim) {
-  float pair = 0, lane = 0;
+  const auto sizes = [](Floats x) { return Floats(Ints(x) & 0x7fffffff); };
+  const auto with_neighbours = [](Floats x) { return x + shuffle<1, 0, 3, 2, 5, 4, 7, 6>(x, x); };
+  Floats pairs{}, lanes{};
   for (int64_t j = 0; j < dim; j += 16) {
-    float group[16] = {};
-    if (j + 16 <= dim) {
-      memcpy(group, v + j, sizeof group);
-    } else {
-      memcpy(group, v + j, (dim - j) * sizeof(float));
-    }
-    float sizes[4] = {};
-    SS_UNROLL for (int i = 0; i < 16; ++i) sizes[i % 4] += __builtin_fabsf(group[i]);
-    SS_UNROLL for (int i = 0; i < 16; i += 2) pair = greater(pair, __builtin_fabsf(group[i] + group[i + 1]));
-    lane = greater(lane, greater(sizes[0] + sizes[1], sizes[2] + sizes[3]));
+    const int64_t left = lesser<int64_t>(16, dim - j);
+    const Floats low = load_first(v + j, left), high = load_first(v + j + kLanes, left - kLanes);
+    pairs = larger(pairs, larger(sizes(with_neighbours(low)), sizes(with_neighbours(high))));
+    const Floats both = sizes(low) + sizes(high);
+    lanes = larger(lanes, with_neighbours(both + shuffle<4, 5, 6, 7, 0, 1, 2, 3>(both, both)));
   }
-  return greater(pair / 127, lane / 253);
+  return greater(largest(pairs) / 127, largest(lanes) / 253);
 }
 
 void scan_panels(const Scan& scan) {

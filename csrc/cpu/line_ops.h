@@ -61,16 +61,6 @@ SS_INLINE void pad(float* values, int count) {
   SS_UNROLL for (int i = 0; i < kLineRun; i += kLanes) store(values + count + i, Floats{} - kInfinity);
 }
 
-SS_INLINE Floats larger(Floats a, Floats b) { return a > b ? a : b; }
-
-SS_INLINE float largest(Floats v) {
-  Floats4 quarters[kLanes / 4];
-  store(quarters, v);
-  Floats4 four = quarters[0];
-  SS_UNROLL for (int i = 1; i < kLanes / 4; ++i) four = four > quarters[i] ? four : quarters[i];
-  return greater(greater(four[0], four[2]), greater(four[1], four[3]));
-}
-
 // Of kLanes values from `first` on: how many of all rank before each. Among equals, the earlier does.
 SS_INLINE Ints ranks_from(const float* values, int count, int first) {
   static constexpr int32_t kNumbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

@@ -209,6 +209,16 @@ SS_INLINE float sum(Floats v) {
   return (four[0] + four[2]) + (four[1] + four[3]);
 }
 
+SS_INLINE Floats larger(Floats a, Floats b) { return a > b ? a : b; }
+
+SS_INLINE float largest(Floats v) {
+  Floats4 quarters[kLanes / 4];
+  store(quarters, v);
+  Floats4 four = quarters[0];
+  SS_UNROLL for (int i = 1; i < kLanes / 4; ++i) four = four > quarters[i] ? four : quarters[i];
+  return greater(greater(four[0], four[2]), greater(four[1], four[3]));
+}
+
 template <class V4>
 SS_INLINE void transpose(V4 (&v)[4]) {
   const V4 a = shuffle<0, 4, 1, 5>(v[0], v[1]), b = shuffle<2, 6, 3, 7>(v[0], v[1]);
