@@ -164,8 +164,13 @@ def test_a_quantity_that_no_sample_has_gets_no_rate():
 )
 def test_the_model_groups_queries_as_the_kernel_does(queries, rows, plain, in_panels):
     counts = cost.cpu_quantities(Work(queries, rows, 2, 1), "floats", cost.Grouping(few=8, panel=16, few_rows=32))
-    width = 2 + cost.ROW_OVERHEAD
-    assert (counts.plain, counts.multiply) == (plain * width, in_panels * width)
+    assert counts.plain == plain * (2 + cost.ROW_OVERHEAD)
+    assert counts.multiply == in_panels * (2 + cost.FLOAT_PAIR_OVERHEAD)
+
+
+@pytest.mark.parametrize(("dim", "sketched"), [(4, False), (16, False), (768, True)])
+def test_a_batch_repays_sketching_only_for_long_rows(dim, sketched):
+    assert cost.on_cpu(profiles.DEFAULT, Work(128, 200_000, dim, 10), 1).sketch == sketched
 
 
 def test_a_narrow_type_saves_time_only_where_memory_is_the_limit():

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 ROW_OVERHEAD = 48  # what handling a row costs beyond its elements, in elements
+FLOAT_PAIR_OVERHEAD = 8  # the same for a pair in a CPU's float32 panel, whose elements cost more
 WORTH_THREADS = 80e-6  # seconds; a shorter search stays on one thread
 # Seconds. A team's short search of an index takes up to twice its fitted time, and varies with the machine's load,
 # while a GPU's is steady. This sends the close cases to a GPU that holds the index.
@@ -86,7 +87,9 @@ def _padded_pairs(work: Work, panel: int) -> int:
 
 def cpu_quantities(work: Work, route: str, grouping: Grouping) -> Rates:
     if work.queries > grouping.few and work.rows > grouping.few_rows:
-        return _quantities(work, route, _padded_pairs(work, grouping.panel))._replace(row=work.rows)
+        pairs = _padded_pairs(work, grouping.panel)
+        width = work.dim + (FLOAT_PAIR_OVERHEAD if route == "floats" else ROW_OVERHEAD)
+        return _quantities(work, route, pairs)._replace(multiply=pairs * width, row=work.rows)
     counts = _quantities(work, route, work.queries * work.rows)
     return counts._replace(multiply=0, plain=counts.multiply, row=work.rows)
 
@@ -138,7 +141,8 @@ def few_rows_seconds(profile: Profile, work: Work, threads: int) -> float:
     if work.rows > _FEW_ROWS or work.rows * work.dim > _FEW_VALUES:
         return math.inf
     rates, width = profile.cpu["floats"], work.dim + ROW_OVERHEAD
-    products, rescored = max(work.rows, 16) * (work.dim + 8), min(work.k, work.rows) * (width + 200)
+    products = max(work.rows, 16) * (work.dim + FLOAT_PAIR_OVERHEAD)
+    rescored = min(work.k, work.rows) * (width + 200)
     laying_out = work.rows * width * rates.query  # as a batch's queries are
     answering = work.queries * (products * rates.multiply + rescored * rates.hit)
     if (sharers := min(threads, profile.threads, work.queries // 6)) > 1:
