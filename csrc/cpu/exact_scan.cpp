@@ -12,9 +12,10 @@ ExactScanner::ExactScanner(const Search& search, const ExactQueries& widened, co
       results_(results),
       piece_(lesser(exact_piece(*search.kernel.ops, search.corpus.dim),
                     int(round_up(rows, search.kernel.ops->exact_panel)))),
-      scan_{search.corpus.metric, search.corpus.dim, interleaving_pays(search, rows, queries.count()), piece_},
+      scan_{search.corpus.metric, search.corpus.dim, interleaving_pays(search, rows, queries.count()),
+            piece_ + kLineRun},
       panels_(piece_ * scan_.room()),
-      merits_(kExactQueries * piece_ + kLineRun),
+      merits_((kExactQueries + 1) * scan_.pitch),
       places_(piece_) {
   scan_.panels = panels_.get();
 }
@@ -31,7 +32,7 @@ void ExactScanner::scan(Block& block, int done) {
       const int count = lesser(kExactQueries, queries_.count() - query);
       ops.exact_merits(scan_, count, widened_.from(query), merits_.get());
       for (int i = 0; i < count; ++i) {
-        if (query + i != done) offer(block, first, query + i, &merits_[i * piece_]);
+        if (query + i != done) offer(block, first, query + i, &merits_[i * scan_.pitch]);
       }
     }
     search_.team.poll();
@@ -44,9 +45,14 @@ void ExactScanner::offer(const Block& block, int first_row, int query, float* me
   // Where ids are slots, they rise within a block, so if a tie would lose in its first row, it would in all.
   if (has_tied_ && !corpus.ids && results_.is_outranked(query, {threshold, block.slot(first_row)}))
     threshold = std::nextafter(threshold, kInfinity);
-  const int count = search_.kernel.ops->list_reaching(merits, scan_.rows, threshold, merits, places_.get());
+  const RowOps& ops = *search_.kernel.ops;
+  const int count = ops.list_reaching(merits, scan_.rows, threshold, merits, places_.get());
+  // Only the best k of these can stay, but where they come from worst to best, each would enter.
+  const int64_t k = results_.k();
+  const bool narrows = k > 0 && count > 4 * k && !search_.own && !search_.groups;
+  const float bar = narrows ? ops.find_bar(merits, count, int(k), &merits_[kExactQueries * scan_.pitch]) : -kInfinity;
   for (int i = 0; i < count; ++i) {
-    if (merits[i] < threshold) continue;
+    if (merits[i] < threshold || merits[i] < bar) continue;
     const int64_t slot = block.slot(first_row + places_[i]);
     if (!search_.own.admits(queries_.number(query), slot)) continue;
     if (std::isnan(merits[i])) throw BadRow{BadRow::corpus, slot};

@@ -53,7 +53,7 @@ class ExactScanner {
   int piece_;  // the rows that are laid out at once
   ExactScan scan_;
   Buffer<double> panels_;
-  Buffer<float> merits_;
+  Buffer<float> merits_;  // a line for each query of a tile, and a spare one
   Buffer<int> places_;
   bool has_tied_ = false;  // with a threshold
 };

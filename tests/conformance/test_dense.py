@@ -193,6 +193,18 @@ def test_few_queries_that_want_all_the_rows(kind, metric, queries, dim):
     same_bits(simsearch.topk(q, x, len(x), metric=metric, device="cpu"), by_pairs(q, x, len(x), metric))
 
 
+@pytest.mark.parametrize("copies", [1, 7])
+@pytest.mark.parametrize(("rows", "k"), [(300, 1), (300, 10), (900, 36), (9000, 200), (70_000, 5)])
+def test_short_rows_from_worst_to_best(rows, k, copies):
+    """The exact scan offers only the best of each piece, unless a filter or a group may turn those away."""
+    x = np.outer(np.arange(rows) // copies, np.float32([1, 2]))
+    q, runs, mask = np.float32([[1, 0], [1, 1], [-1, 0]]), np.arange(rows) // 20, np.arange(rows) < 0.8 * rows
+    index = simsearch.Index(x, metric="dot", attributes={"run": runs}, device="cpu")
+    same_bits(index.search(q, k), by_pairs(q, x, k, "dot"))
+    for options in ({"mask": each(np.stack([mask, np.roll(mask, 3), mask[::-1]]))}, {"group_by": "run"}):
+        same_bits(index.search(q, k, **options), index.search(q, k, kernel="scalar", **options))
+
+
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize("queries", [50, 300])
