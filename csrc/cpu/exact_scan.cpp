@@ -47,6 +47,7 @@ void ExactScanner::offer(const Block& block, int first_row, int query, float* me
     threshold = std::nextafter(threshold, kInfinity);
   const RowOps& ops = *search_.kernel.ops;
   const int count = ops.list_reaching(merits, scan_.rows, threshold, merits, places_.get());
+  if (count == 0) return;
   // Only the best k of these can stay, but where they come from worst to best, each would enter.
   const int64_t k = results_.k();
   const bool narrows = k > 0 && count > 4 * k && !search_.own && !search_.groups;
