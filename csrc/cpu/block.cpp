@@ -13,6 +13,9 @@ void space_evenly(const char* first, int64_t pitch, int rows, const char** point
   for (int row = 0; row < rows; ++row, first += pitch) pointers[row] = first;
 }
 
+// For rows that are written side by side: an odd number of cache lines, which spreads them over the cache's sets.
+int64_t staggered_pitch(int64_t dim) { return dim < 128 ? dim : round_up(dim - 16, 32) + 16; }
+
 }  // namespace
 
 Block::Block(const Corpus& corpus, const RowOps& ops, int capacity)
@@ -71,16 +74,15 @@ int Block::read_run(const Rows& run, int row) {
     for (int i = 0; i < run.count; ++i) pointers_[row + i] = run.row(i);
     return int(run.count);
   }
-  if (!widened_) widened_ = Buffer<float>(capacity_ * dim);
+  float* to = own_floats() + row * dim;
   const bool at_once = run.dense() && run.row_stride == dim * size_of(run.type) && run.type <= Type::f64;
-  if (at_once) ops_.widen(run.data, run.type, run.count * dim, &widened_[row * dim]);
-  for (int i = 0; i < run.count; ++i) finish_row(run.slice(i, 1), row + i, at_once);
+  if (at_once) ops_.widen(run.data, run.type, run.count * dim, to);
+  for (int i = 0; i < run.count; ++i) finish_row(run.slice(i, 1), row + i, to + i * dim, at_once);
   return int(run.count);
 }
 
-// Points to a row's place in `widened_`, and reads it there unless that is `done`.
-inline void Block::finish_row(const Rows& from, int row, bool done) {
-  float* values = &widened_[row * from.dim];
+// Points to a row's place among the block's own floats, and reads it there unless that is `done`.
+inline void Block::finish_row(const Rows& from, int row, float* values, bool done) {
   if (!done) return void(pointers_[row] = reinterpret_cast<const char*>(read_row(ops_, from, values)));
   mark_if_vanished(from, values);
   pointers_[row] = reinterpret_cast<const char*>(values);
@@ -89,12 +91,12 @@ inline void Block::finish_row(const Rows& from, int row, bool done) {
 // Reads adjacent rows of a column-major array, a few columns at a time. Returns false for any others.
 bool Block::read_by_columns() {
   constexpr int kColumns = 16, kRun = 16;
-  const int64_t dim = corpus_.dim, rows = this->rows();
+  const int64_t dim = corpus_.dim, pitch = staggered_pitch(dim), rows = this->rows();
   if (!is_column_major(corpus_.borrowed) || corpus_.locations || slots_.list ||
       slot(rows - 1) >= corpus_.borrowed.count)
     return false;
   const Rows all = corpus_.borrowed.slice(slots_.first, rows);
-  if (!widened_) widened_ = Buffer<float>(capacity_ * dim);
+  float* to = own_floats();
   if (!columns_) columns_ = Buffer<float>(kColumns * capacity_);
   for (int64_t first = 0; first < dim; first += kColumns) {
     const int count = int(lesser<int64_t>(kColumns, dim - first));
@@ -111,11 +113,11 @@ bool Block::read_by_columns() {
         for (int at = 0; at < kRun * all.row_stride; at += 64)
           __builtin_prefetch(all.row(row) + (first + kColumns + i) * all.stride + at, 0, 2);
       }
-      ops_.interleave(columns, count, lesser<int64_t>(kRun, rows - row), &widened_[row * dim + first], dim);
+      ops_.interleave(columns, count, lesser<int64_t>(kRun, rows - row), to + row * pitch + first, pitch);
       for (int i = 0; i < count; ++i) columns[i] += kRun;
     }
   }
-  for (int row = 0; row < rows; ++row) finish_row(all.slice(row, 1), row, true);
+  for (int row = 0; row < rows; ++row) finish_row(all.slice(row, 1), row, to + row * pitch, true);
   return true;
 }
 
@@ -142,6 +144,11 @@ void Block::as_head(const Head& head, Scan& scan) {
     scan.adjacent = true;
   }
   scan.dim = head.columns;
+}
+
+float* Block::own_floats() {
+  if (!widened_) widened_ = Buffer<float>(capacity_ * staggered_pitch(corpus_.dim));
+  return widened_.get();
 }
 
 uint8_t* Block::own_codes(int64_t pitch) {
@@ -193,8 +200,8 @@ void Block::sketch_now(const float* centre) {
   const HostSketch made{own_codes(pitch), own_terms(), pitch};
   const bool has_read = read_by_columns();
   for (int row = 0; row < rows(); ++row) {
-    const float* values =
-        has_read ? &widened_[row * corpus_.dim] : read_row(ops_, corpus_.vector(slot(row)), scratch_.get());
+    const float* values = has_read ? reinterpret_cast<const float*>(pointers_[row])
+                                   : read_row(ops_, corpus_.vector(slot(row)), scratch_.get());
     if (!sketch_row(ops_, corpus_.metric, values, centre, corpus_.dim, scratch_.get(), made.from(row)))
       throw BadRow{BadRow::corpus, slot(row)};
     pointers_[row] = reinterpret_cast<const char*>(made.codes_of(row));

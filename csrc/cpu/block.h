@@ -48,11 +48,12 @@ class Block {
   void point_to(const Sketch& stored, Scan& scan);
   void point_to_rows(const Paged& column, const char** pointers) const;
   RowTerms* stored_terms(const Sketch& sketch, const Scan& scan);
+  float* own_floats();
   uint8_t* own_codes(int64_t pitch);
   RowTerms* own_terms();
   int read_run(const Rows& run, int row);
   bool read_by_columns();
-  void finish_row(const Rows& from, int row, bool done);
+  void finish_row(const Rows& from, int row, float* values, bool done);
   void sketch_now(const float* centre);
   void describe(Scan& scan, RowTerms* stored = nullptr);  // terms that a scan of the sketch reads where they are
 

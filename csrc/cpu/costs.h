@@ -23,10 +23,10 @@ inline bool sorting_pays(const Corpus& corpus, double pairs, int64_t rows) {
   return corpus.dim >= 48 && pairs >= rows + 200;
 }
 
-// Whether an array is sooner scanned as it is, which leaves a row that is rescored to be read again. A long row
-// of a column-major one is on more pages than the CPU remembers.
-inline bool in_place_pays(const Rows& array, double rescored, int64_t rows) {
-  return (8 + (array.dense() ? 0 : array.dim / 256)) * rescored <= rows;
+// Whether an array is sooner scanned as it is, which leaves a row that is rescored to be read again. Rows of float64 are
+// then narrowed anew for each query.
+inline bool in_place_pays(const Rows& array, int queries, double rescored, int64_t rows) {
+  return 8 * rescored <= rows && (queries <= 3 || !array.dense());
 }
 
 // Of one query, with rows that have been laid out.

@@ -48,7 +48,8 @@ void ExactScanner::offer(const Block& block, int first_row, int query, float* me
   const RowOps& ops = *search_.kernel.ops;
   const int count = ops.list_reaching(merits, scan_.rows, threshold, merits, places_.get());
   if (count == 0) return;
-  // Only the best k of these can stay, but where they come from worst to best, each would enter.
+  // Only the best k of these can stay, but where they come from worst to best, each would enter. A query's own filter,
+  // or groups, may need more than those k. A NaN passes any bar, and is reported below.
   const int64_t k = results_.k();
   const bool narrows = k > 0 && count > 4 * k && !search_.own && !search_.groups;
   const float bar = narrows ? ops.find_bar(merits, count, int(k), &merits_[kExactQueries * scan_.pitch]) : -kInfinity;

@@ -134,7 +134,7 @@ class Worker {
     scan(*search_.kernel.floats, *floats_);
     sketch_rests_.take();
     // The pairs that were foreseen come mostly in the first blocks, and say nothing of the rest.
-    in_place_ = in_place_ && in_place_pays(search_.corpus.borrowed, rescored_ - foreseen_, block_.rows());
+    in_place_ = in_place_ && in_place_pays(search_.corpus.borrowed, queries_, rescored_ - foreseen_, block_.rows());
     foreseen_ = greater(0.0, foreseen_ - rescored_);
   }
 
@@ -208,8 +208,8 @@ class Worker {
   Pass* pass_ = nullptr;
   std::vector<Pair> gathered_;  // each with its row of the block for a slot
   bool has_scanned_ = false, gathers_ = false, in_place_ = batch_.in_place_;
-  int64_t rescored_ = 0, in_vain_ = 0;  // of this block's survivors
-  double foreseen_ = batch_.pairs_;     // that have yet to be rescored
+  int64_t rescored_ = 0, in_vain_ = 0;                 // of this block's survivors
+  double foreseen_ = batch_.pairs_ / batch_.threads_;  // that have yet to be rescored
   int64_t head_chances_ = 0, head_paid_ = 0;
   Rest<1, 6> head_rests_, bound_rests_;  // whose turns are blocks
   Rest<4, 6> sketch_rests_;              // much survives it at the start of any search
@@ -243,12 +243,12 @@ Batch::Batch(const Search& search, const Party& party, const float* centre, cons
   in_place_ = !centre && !all_exact_ && !party.rows && !search.filter.mask && !corpus.locations &&
               corpus.count == corpus.borrowed.count && scans_in_place(corpus.borrowed) &&
               queries.count() <= search.kernel.floats->few_for(corpus.dim) &&
-              in_place_pays(corpus.borrowed, pairs_, passing);
+              in_place_pays(corpus.borrowed, queries.count(), pairs_, passing);
   // Columns, and rows that are scanned as they are, are read quickly only in long runs.
-  if (const int64_t values = in_place_ ? 1 << 20 : 1 << 18;
-      (in_place_ || is_column_major(corpus.borrowed)) && !(centre && corpus.sketch))
-    block_rows_ = int(
-        lesser(passing, std::clamp<int64_t>(values / corpus.dim / kRowGroup * kRowGroup, block_rows_, kMostBlockRows)));
+  if ((in_place_ || is_column_major(corpus.borrowed)) && !(centre && corpus.sketch)) {
+    const int64_t rows = lesser((1 << 20) / corpus.dim / kRowGroup * kRowGroup, round_up(passing / threads, kRowGroup));
+    block_rows_ = int(lesser(passing, std::clamp<int64_t>(rows, block_rows_, kMostBlockRows)));
+  }
   // A chunk is a run of blocks: long enough to stream well, short enough to balance the threads.
   const int64_t blocks =
       std::clamp<int64_t>(passing / block_rows_ / (16 * threads), 1, once ? 2 : std::max(1, 16 / queries.count()));

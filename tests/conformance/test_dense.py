@@ -143,8 +143,9 @@ def test_a_few_rows_stay_out_where_the_bound_is_given_up(how):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "int64"])
 @pytest.mark.parametrize(("queries", "k"), [(1, 3), (5, 300), (40, 3)])
-def test_column_major_rows(device, dtype, queries, k):
-    q, x = (np.asfortranarray((30 * part).clip(-127, 127), dtype) for part in draw("gaussian", queries, 1500, 37))
+@pytest.mark.parametrize("dim", [37, 145])  # the longer rows are padded when they are turned
+def test_column_major_rows(device, dtype, queries, k, dim):
+    q, x = (np.asfortranarray((30 * part).clip(-127, 127), dtype) for part in draw("gaussian", queries, 1500, dim))
     same_bits(simsearch.topk(q, x, k, device=device), by_pairs(q.copy(), x.copy(), k, "cosine"))
 
 

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 ROW_OVERHEAD = 48  # what handling a row costs beyond its elements, in elements
-FLOAT_PAIR_OVERHEAD = 8  # the same for a pair in a CPU's float32 panel, whose elements cost more
+FLOAT_PAIR_OVERHEAD = 8  # what a pair in a CPU's float32 panel costs beyond its multiply-adds, in multiply-adds
 WORTH_THREADS = 80e-6  # seconds; a shorter search stays on one thread
 # Seconds. A team's short search of an index takes up to twice its fitted time, and varies with the machine's load,
 # while a GPU's is steady. This sends the close cases to a GPU that holds the index.

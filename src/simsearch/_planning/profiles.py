@@ -119,7 +119,7 @@ def cached() -> Profile | None:
         fields = stored["profile"]
         if stored["hardware"] != _hardware():
             return None
-        # Earlier releases have no rate for `first`, and with 0 the model is theirs.
+        # Earlier releases have no rate for `first`, and 0 leaves that term out.
         first = [0] if len(fields["gpu"]["index"]) == Rates._fields.index("first") else []
         cpu_rates, team, gpu = (
             {route: _rates(fields[side][route] + first) for route in getattr(DEFAULT, side)}
