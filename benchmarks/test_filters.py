@@ -21,12 +21,18 @@ def zipf(tenants, size, random):
     return random.choice(tenants, size, p=shares / shares.sum())
 
 
+def settled(x, attributes, device):
+    index = Index(x, attributes=attributes, copy=False, device=device)
+    index.optimize()  # or it would choose a head's basis in the middle of some row's timing
+    return index
+
+
 @functools.lru_cache(maxsize=1)
 def tenants(device):
     random, rows = np.random.default_rng(0), ROWS[device]
     columns = {"2": random.integers(2, size=rows), "100": zipf(100, rows, random), "10,000": zipf(10_000, rows, random)}
     columns["time"] = random.permutation(rows)
-    return Index(gaussian(rows), attributes=columns, copy=False, device=device), columns
+    return settled(gaussian(rows), columns, device), columns
 
 
 @pytest.fixture
@@ -104,7 +110,7 @@ def documents(device, chunks):
     for first in range(0, rows, 2000):
         part = slice(first, first + 2000)
         x[part] = gaussian(rows)[::-1][document[part]] + 0.5 * gaussian(rows)[part]
-    return Index(x, attributes={"document": document}, copy=False, device=device)
+    return settled(x, {"document": document}, device)
 
 
 @pytest.mark.parametrize("queries", [1, QUERIES])
