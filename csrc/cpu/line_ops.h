@@ -142,10 +142,9 @@ int list_reaching(const float* values, int count, float least, float* found, int
         uint64_t(not_below(load<Floats>(values + first + i), least - Floats{})) << i;
     if (count - first < kLineRun) reaching &= (uint64_t(1) << (count - first)) - 1;
     // A run usually has one or none, which no branch could foresee. So a first is written either way.
-    do {
-      found[listed] = values[places[listed] = first + __builtin_ctzll(reaching | uint64_t(1) << 63)];
-      listed += reaching != 0;
-    } while (reaching &= reaching - 1);
+    found[listed] = values[places[listed] = first + __builtin_ctzll(reaching | uint64_t(1) << 63)];
+    for (listed += reaching != 0; reaching &= reaching - 1; ++listed)
+      found[listed] = values[places[listed] = first + __builtin_ctzll(reaching)];
   }
   return listed;
 }
