@@ -13,7 +13,7 @@ void space_evenly(const char* first, int64_t pitch, int rows, const char** point
   for (int row = 0; row < rows; ++row, first += pitch) pointers[row] = first;
 }
 
-// For rows that are written side by side: an odd number of cache lines, which spreads them over the cache's sets.
+// Long rows that are written side by side get an odd number of cache lines, which spreads them over the cache's sets.
 int64_t staggered_pitch(int64_t dim) { return dim < 128 ? dim : round_up(dim - 16, 32) + 16; }
 
 }  // namespace
