@@ -23,8 +23,8 @@ inline bool sorting_pays(const Corpus& corpus, double pairs, int64_t rows) {
   return corpus.dim >= 48 && pairs >= rows + 200;
 }
 
-// Whether an array is sooner scanned as it is, which leaves a row that is rescored to be read again. Rows of float64 are
-// then narrowed anew for each query.
+// Whether an array is sooner scanned as it is, which leaves a row that is rescored to be read again. Rows of float64
+// are then narrowed anew for each query.
 inline bool in_place_pays(const Rows& array, int queries, double rescored, int64_t rows) {
   return 8 * rescored <= rows && (queries <= 3 || !array.dense());
 }
