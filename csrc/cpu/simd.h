@@ -48,7 +48,7 @@ SS_INLINE void store(void* to, V v) {
   memcpy(to, &v, sizeof v);
 }
 
-// The first `count` floats, then zeros. `count` is from 0 to kLanes; without AVX-512 it may be below or above.
+// The first `count` floats, then zeros. Only with AVX-512 must `count` be from 0 to kLanes.
 SS_INLINE Floats load_first(const float* from, int64_t count) {
 #if defined(__AVX512F__)
   return _mm512_maskz_loadu_ps(__mmask16((1u << count) - 1), from);
